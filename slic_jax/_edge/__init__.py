@@ -1,0 +1,1 @@
+"""The host edge: check what users pass, name what is wrong, and settle the precision."""

@@ -1,0 +1,124 @@
+"""What the user already knows, given by the names of equations and terms."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._numerics.prior import Prior
+from .._terms.basis import Basis, bind
+from .._terms.expression import Number, Product, Sum, product, spell
+from .._terms.library import Library, Scope
+from .._terms.parsing import parse, suggestion
+
+Libraries = Library | Mapping[str, Library]
+TermNames = Iterable[str] | Mapping[str, Iterable[str]] | None
+TermValues = Mapping[str, str | Mapping[str, float]] | None
+
+
+def basis_and_prior(
+    library: Libraries,
+    scope: Scope,
+    equations: Sequence[tuple[str, ...]],
+    require: TermNames = None,
+    forbid: TermNames = None,
+    fix: TermValues = None,
+    known: TermValues = None,
+) -> tuple[Basis, Prior]:
+    """The terms of all equations, and each equation's rules.
+
+    `equations` holds the names that each answers to, such as ("x", "x_t").
+    """
+
+    def by_equation(given: Any, argument: str) -> Iterator[tuple[int, Any]]:
+        if given is None:
+            return
+        if not isinstance(given, Mapping):
+            raise TypeError(
+                f"{argument} must be a dict with an equation's name as each key; got {given!r}."
+            )
+        index = {name: i for i, names in enumerate(equations) for name in names}
+        for name, value in given.items():
+            if name not in index:
+                raise ValueError(
+                    f"{argument}: there is no equation for {name!r}. {suggestion(str(name), index)}"
+                )
+            yield index[name], value
+
+    if isinstance(library, Mapping):
+        own = {i: bind(each, scope) for i, each in by_equation(library, "library")}
+        covered = own.keys() | {i for i, _ in by_equation(known, "known")}
+        for i, names in enumerate(equations):
+            if i not in covered or not own:
+                raise ValueError(f"library has no entry for the equation of {names[0]!r}.")
+        first, *others = library.values()
+        basis = bind(sum(others, first), scope)
+        allowed = np.array(
+            [np.isin(basis.names, own[i].names if i in own else ()) for i in range(len(equations))]
+        )
+    else:
+        basis = bind(library, scope)
+        allowed = np.ones((len(equations), len(basis.terms)), bool)
+
+    def flags(given: TermNames, argument: str) -> np.ndarray:
+        marked = np.zeros_like(allowed)
+        everywhere = given is not None and not isinstance(given, Mapping)
+        for i, texts in [(slice(None), given)] if everywhere else by_equation(given, argument):
+            for text in [texts] if isinstance(texts, str) else texts or ():
+                marked[i, basis.index(text, argument)] = True
+        return marked
+
+    required, forbidden = flags(require, "require"), flags(forbid, "forbid")
+    fixed, held = np.zeros(allowed.shape), np.zeros_like(allowed)
+    for argument, given in (("fix", fix), ("known", known)):
+        for i, values in by_equation(given, argument):
+            held[i] |= argument == "known"
+            for text, value in _coefficients(values, basis, argument):
+                j = basis.index(text, argument)
+                fixed[i, j], held[i, j] = value, True
+    for i, j in np.argwhere(forbidden & (required | (fixed != 0))):
+        raise ValueError(
+            f"forbid: {basis.names[j]!r} is also required or fixed in the equation of {equations[i][0]!r}."
+        )
+    required &= ~held
+    return basis, Prior((allowed & ~forbidden & ~held) | required, required, fixed, basis.degrees)
+
+
+def _coefficients(values: Any, basis: Basis, argument: str) -> Iterator[tuple[str, float]]:
+    """Pairs of term and coefficient, from a dict of them or from text such as "-400*x - 0.02*v"."""
+    if isinstance(values, Mapping):
+        for text, value in values.items():
+            if (
+                np.ndim(value)
+                or np.asarray(value).dtype.kind not in "iuf"
+                or not np.isfinite(value)
+            ):
+                raise ValueError(
+                    f"{argument}: the coefficient of {text!r} must be a finite number; got {value!r}."
+                )
+            yield text, float(value)
+        return
+    totals: dict[str, float] = {}
+    for value, term in _expand(
+        parse(values, basis.scope.names + tuple(p.name for p in basis.parameters))
+    ):
+        totals[spell(term)] = totals.get(spell(term), 0) + value
+    yield from ((text, value) for text, value in totals.items() if value)
+
+
+def _expand(term: Product) -> list[tuple[float, Product]]:
+    """Multiply out sums, and split each part into its number and the rest."""
+    parts = [(1.0, Product())]
+    for base, power in term.factors:
+        if isinstance(base, Number):
+            options = [(base.value**power, Product())]
+        elif isinstance(base, Sum) and power == 1:
+            options = [
+                (sign * v, rest)
+                for sign, part in base.parts
+                for v, rest in _expand(product((part, 1)))
+            ]
+        else:
+            options = [(1.0, product((base, power)))]
+        parts = [(a * b, product((p, 1), (q, 1))) for a, p in parts for b, q in options]
+    return parts

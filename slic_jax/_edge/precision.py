@@ -1,0 +1,95 @@
+"""Run in float64 when the input is concrete, and in the input's own dtype when it is traced."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+Tree = TypeVar("Tree")
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def namespace(*trees: Any) -> Any:
+    """NumPy, which is quicker for small host work, unless something here is traced."""
+    return jnp if any(map(is_traced, jax.tree.leaves(trees))) else np
+
+
+def kernel(function: Callable | None = None, *, static: tuple[str, ...] = ()) -> Any:
+    """`jax.jit` with full-precision matrix products, which GPUs and TPUs do not default to."""
+    if function is None:
+        return functools.partial(kernel, static=static)
+
+    @functools.wraps(function)
+    def precise(*args: Any, **kwargs: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return jax.jit(precise, static_argnames=static)
+
+
+def _is_float(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+@jax.jit
+def _narrow(leaves: list[Array]) -> tuple[list[Array], Array]:
+    """The leaves in float32, and whether every value lies within its range."""
+    sizes = jnp.abs(jnp.concatenate([leaf.ravel() for leaf in leaves]))
+    limits = jnp.finfo(jnp.float32)
+    lost = ((sizes > 0) & (sizes < float(limits.tiny))) | (
+        jnp.isfinite(sizes) & (sizes > float(limits.max))
+    )
+    return [leaf.astype(jnp.float32) for leaf in leaves], ~jnp.any(lost)
+
+
+class Precision(NamedTuple):
+    """The dtype to compute in, and whether the caller's JAX has only float32."""
+
+    dtype: np.dtype
+    narrow: bool
+
+    def cast(self, tree: Tree) -> Tree:
+        """Bring every floating array to the working dtype."""
+        convert = lambda x: (x if is_traced(x) else np.asarray(x)).astype(self.dtype, copy=False)
+        return jax.tree.map(lambda x: convert(x) if _is_float(x) else x, tree)
+
+    def hand_back(self, tree: Tree) -> Tree:
+        """Bring results to the caller's default dtype.
+
+        A float64 JAX array would warn on every later use. If float32 cannot hold the values, as
+        happens in SI units, they are returned as NumPy float64 instead.
+        """
+        if not self.narrow:
+            return tree
+        leaves, structure = jax.tree.flatten(tree)
+        wide = [leaf for leaf in leaves if _is_float(leaf)]
+        narrowed, fits = _narrow(wide)
+        replacements = iter(narrowed if fits else map(np.asarray, wide))
+        return structure.unflatten(
+            next(replacements) if _is_float(leaf) else leaf for leaf in leaves
+        )
+
+
+@contextlib.contextmanager
+def precision_for(*inputs: Any) -> Iterator[Precision]:
+    """The context in which to compute on these pytrees."""
+    traced = [leaf.dtype for leaf in jax.tree.leaves(inputs) if is_traced(leaf)]
+    if traced:
+        floats = [dtype for dtype in traced if jnp.issubdtype(dtype, jnp.floating)] or [
+            jnp.result_type(float)
+        ]
+        yield Precision(np.dtype(jnp.result_type(jnp.float32, *floats)), narrow=False)
+        return
+    wide = jax.default_backend() != "tpu"
+    narrow = wide and not jax.config.jax_enable_x64  # pyright: ignore
+    # Leaving any enclosing trace first makes it safe to switch float64 on inside a 32-bit `jit`.
+    with jax.core.eval_context(), jax.enable_x64(wide):
+        yield Precision(np.dtype(np.float64 if wide else np.float32), narrow)

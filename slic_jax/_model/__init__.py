@@ -1,0 +1,1 @@
+"""What discovery returns, and how it is described, exported and saved."""

@@ -1,0 +1,151 @@
+"""A fit in words: its equations, its runners-up and its notes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._numerics.regression import Fit
+from .._terms.basis import Basis
+from .._terms.expression import Product, Sum
+
+# A rise of 6 in −2 log likelihood is odds of 20 to 1.
+_CLOSE = 6.0
+_MOST_PER_EQUATION = 3
+
+
+class Alternative(NamedTuple):
+    """A model one move from the chosen one that the data does not rule out."""
+
+    equation: str
+    terms: tuple[str, ...]
+    """All of that equation's terms in the alternative."""
+    dropped: str | None
+    added: str | None
+    score: float
+    """How much worse it scores than the chosen model, on the scale of −2 log likelihood."""
+
+
+def listed(words: Sequence[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+
+
+def number(value: float) -> str:
+    return f"{value:#.4g}".removesuffix(".")
+
+
+def equation_lines(fit: Fit, basis: Basis, equations: Sequence[str]) -> list[str]:
+    def factor(index: int) -> str:
+        match basis.terms[index]:
+            case (Product(()), ""):
+                return ""
+            case (Product(((Sum(), 1),)), ""):
+                return f" ({basis.names[index]})"
+        return f" {basis.names[index]}"
+
+    def right_side(coefficients: np.ndarray) -> str:
+        text = "".join(
+            f" {'-' if coefficients[i] < 0 else '+'} {number(abs(coefficients[i]))}{factor(i)}"
+            for i in map(int, np.flatnonzero(coefficients))
+        )
+        return "0" if not text else text[3:] if text[1] == "+" else f"-{text[3:]}"
+
+    if not fit.ok:
+        return [f"{name} = nan" for name in equations]
+    lines = [
+        f"{name} = {right_side(np.asarray(c))}" for name, c in zip(equations, fit.coefficients.T)
+    ]
+    for parameter, value, error in zip(basis.parameters, fit.parameters, fit.parameter_errors):
+        if np.isfinite(error):
+            lines.append(f"{parameter.name} = {number(float(value))} ± {error:.2g}")
+    return lines
+
+
+def alternatives(
+    fit: Fit, terms: Sequence[str], equations: Sequence[str]
+) -> tuple[Alternative, ...]:
+    found = []
+    for e, equation in enumerate(equations if fit.ok else ()):
+        chosen = np.asarray(fit.coefficients[:, e] != 0)
+        toggle, swap = np.asarray(fit.rivals.toggle[:, e]), np.asarray(fit.rivals.swap[:, e])
+        # A residual that is not noise makes scores overconfident. A substitute that does most of a
+        # term's work then counts as close, however large the gap.
+        slack = (
+            0
+            if fit.adequate[e]
+            else np.minimum(0.25 * fit.rows, np.where(np.isfinite(toggle), toggle, 0))
+        )
+        moves = [
+            (swap[i], i, int(fit.rivals.substitute[i, e]))
+            for i in np.flatnonzero(swap < _CLOSE + slack)
+        ]
+        moves += [
+            (toggle[i], *((i, None) if chosen[i] else (None, i)))
+            for i in np.flatnonzero(toggle < _CLOSE)
+        ]
+        for score, dropped, added in sorted(moves, key=lambda move: move[0])[:_MOST_PER_EQUATION]:
+            kept = tuple(
+                name for i, name in enumerate(terms) if (chosen[i] and i != dropped) or i == added
+            )
+            dropped, added = (None if i is None else terms[i] for i in (dropped, added))
+            found.append(Alternative(equation, kept, dropped, added, float(score)))
+    return tuple(sorted(found, key=lambda alternative: alternative.score))
+
+
+def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
+    if not fit.ok:
+        return (
+            "No model was found: the data, or a term evaluated on it, is not finite, or too little of it is usable.",
+        )
+    sentences = [*_dependence_notes(fit, basis)]
+    for e in np.flatnonzero(~np.asarray(fit.adequate)):
+        sentences.append(
+            f"{equations[e]} is not adequate: it leaves {100 * fit.unexplained[e]:.2g}% unexplained, "
+            "more than white noise accounts for. The library may lack a term, or the noise may be correlated."
+        )
+    close = alternatives(fit, basis.names, equations)
+    for equation in equations:
+        moves = [f"{_move(a)} ({a.score:+.1f})" for a in close if a.equation == equation]
+        if moves:
+            sentences.append(f"For {equation} the data does not rule out {'; or '.join(moves)}.")
+    for parameter, error in zip(basis.parameters, fit.parameter_errors):
+        if not np.isfinite(error):
+            sentences.append(
+                f"{parameter.name} is undetermined: the chosen terms and the data do not fix its value."
+            )
+    return tuple(sentences)
+
+
+def _move(alternative: Alternative) -> str:
+    if alternative.dropped and alternative.added:
+        return f"{alternative.added} in place of {alternative.dropped}"
+    return (
+        f"dropping {alternative.dropped}" if alternative.dropped else f"adding {alternative.added}"
+    )
+
+
+def _dependence_notes(fit: Fit, basis: Basis) -> Iterator[str]:
+    crowded = fit.rows < len(basis.terms)
+    if crowded:
+        yield (
+            f"Too few rows: the data gives about {fit.rows:.0f} independent rows for {len(basis.terms)} "
+            "terms, so other sparse models may fit as well."
+        )
+    weights = np.abs(np.asarray(fit.relations))
+    groups = [np.flatnonzero(row > 0.01 * row.max()) for row in weights if row.any()]
+    # Multiples of a relation are relations too, so only those of the lowest degree are worth a note.
+    lowest = max(1, min((basis.degrees[group].max() for group in groups), default=0))
+    in_use = np.any(fit.coefficients != 0, axis=1)
+    for group in groups:
+        names = [basis.names[i] for i in group]
+        if basis.degrees[group].max() > lowest or len(group) > (2 if crowded else 12):
+            continue
+        if len(group) == 1:
+            yield f"{names[0]} is zero throughout the data."
+        elif len(group) == 2:
+            yield f"{listed(names)} are twins: the data cannot tell them apart, so either can stand for the other."
+        elif in_use[group].any() or basis.degrees[group].max() <= 2:
+            yield (
+                f"{listed(names)} are linearly dependent on this data, as with a conserved quantity. "
+                "Of the models that tie, the sparsest and lowest in degree is shown."
+            )

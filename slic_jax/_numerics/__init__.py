@@ -1,0 +1,1 @@
+"""Array kernels. They know nothing of names, files or messages, and all run under `jit`."""

@@ -1,0 +1,56 @@
+"""Small array helpers whose values and gradients stay finite at zero."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+
+def epsilon(x: Array) -> float:
+    """The rounding unit of `x`'s dtype."""
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
+    """The quotient, or zero where the denominator is zero."""
+    nonzero = jnp.not_equal(denominator, 0)
+    return jnp.where(nonzero, jnp.divide(numerator, jnp.where(nonzero, denominator, 1)), 0)
+
+
+def root(x: Array) -> Array:
+    """The square root, with zero value and slope at and below zero."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
+def log(x: Array) -> Array:
+    """The logarithm, held finite at and below zero."""
+    return jnp.log(jnp.maximum(x, jnp.finfo(x.dtype).tiny))
+
+
+def magnitude(x: Array, axis: int = -1) -> Array:
+    """A unit for `x`: its largest size along `axis`, or one if that is zero.
+
+    Dividing by it keeps squares within the range of float32 whatever the user's units. Results do
+    not depend on the unit, so no gradient flows through it.
+    """
+    size = jnp.max(jnp.abs(jax.lax.stop_gradient(x)), axis=axis)
+    return jnp.where(size > 0, size, 1)
+
+
+def shifts(x: Float[Array, "... n"], offsets: range) -> list[Float[Array, "... n"]]:
+    """For each offset, the array whose element i is `x[..., i + offset]`, zero beyond the ends."""
+    reach, length = max(-offsets[0], offsets[-1], 0), x.shape[-1]
+    edges = [(0, 0, 0)] * (x.ndim - 1) + [(reach, reach, 0)]
+    padded = jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
+    return [jax.lax.slice_in_dim(padded, reach + o, reach + o + length, axis=-1) for o in offsets]
+
+
+def pad_to(x: Array, length: int, before: int = 0) -> Array:
+    """Put `before` zeros ahead of the last axis, then pad or cut it to `length`."""
+    edges = [(0, 0, 0)] * (x.ndim - 1) + [(before, length - before - x.shape[-1], 0)]
+    return jax.lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+
+def quantised(x: Array, steps_per_octave: int = 4) -> Array:
+    """Round a positive setting to a geometric ladder, so that it is locally constant in the data."""
+    octaves = jnp.round(steps_per_octave * log(jax.lax.stop_gradient(x)) / jnp.log(2.0))
+    return jnp.exp2(octaves / steps_per_octave)

@@ -1,0 +1,57 @@
+"""Information criteria. Each scores a candidate model, and the lowest score wins."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import digamma
+from jaxtyping import Array, Float
+
+
+class Candidate(NamedTuple):
+    """What a criterion sees of a model. Fields are arrays, so write criteria with `jax.numpy`."""
+
+    mse: Float[Array, "..."]
+    """The mean squared error, with the target scaled to a mean square of one."""
+    k: Float[Array, "..."]
+    """The number of nonzero coefficients, plus one for the noise."""
+    n: Float[Array, "..."]
+    """The number of independent rows."""
+    log_det: Float[Array, "..."]
+    """log det ΘᵀΘ over the model's terms, with columns scaled to a mean square of one."""
+
+
+Criterion = Callable[[Candidate], Array]
+
+
+def slic(c: Candidate) -> Array:
+    return c.n * jnp.log(c.mse * c.k)
+
+
+def aic(c: Candidate) -> Array:
+    return c.n * jnp.log(c.mse) + 2 * c.k
+
+
+def aicc(c: Candidate) -> Array:
+    spare = c.n - c.k - 1
+    return c.n * jnp.log(c.mse) + jnp.where(spare > 0, 2 * c.n * c.k / spare, jnp.inf)
+
+
+def hqic(c: Candidate) -> Array:
+    return c.n * jnp.log(c.mse) + c.k * jnp.log(jnp.log(c.n))
+
+
+def bic(c: Candidate) -> Array:
+    return c.n * jnp.log(c.mse) + c.k * jnp.log(c.n)
+
+
+def kic(c: Candidate) -> Array:
+    return (c.n - c.k + 1) * jnp.log(c.mse) - c.k * jnp.log(2 * jnp.pi) + c.log_det
+
+
+def bc(c: Candidate) -> Array:
+    harmonic_number = digamma(c.k + 1) + jnp.euler_gamma
+    return c.n * jnp.log(c.mse) + jnp.cbrt(c.n) * harmonic_number
+
+
+CRITERIA: dict[str, Criterion] = {f.__name__: f for f in (slic, aic, aicc, hqic, bic, kic, bc)}

@@ -1,0 +1,153 @@
+"""The least-squares core: reduce the tall problem once, then solve any subset on the small factor.
+
+Vectors lie along the last axis throughout: `columns[j]` is the library's column j.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+
+from .arrays import epsilon, log, magnitude, root
+
+
+def tolerance(x: Array) -> float:
+    """The relative size below which rounding hides the difference between unit columns."""
+    return max(1e-7, 100 * epsilon(x))
+
+
+def norms(vectors: Float[Array, "... n"]) -> Float[Array, "..."]:
+    """Euclidean norms without overflow or gradient; one for a zero vector."""
+    unit = magnitude(vectors)
+    length = root(jnp.sum((jax.lax.stop_gradient(vectors) / unit[..., None]) ** 2, axis=-1))
+    return jnp.where(length > 0, unit * length, 1)
+
+
+def triangularise(vectors: Float[Array, "m n"]) -> Float[Array, "m m"]:
+    """Short vectors with the same inner products; vector j is zero past its element j."""
+    return jnp.linalg.qr(vectors.T, mode="r").T
+
+
+class Factor(eqx.Module):
+    """The triangular factor of [Θ | Y], with every column scaled to unit length.
+
+    A ridge at the rounding tolerance is part of it, so every subset has full rank, and dependent
+    columns share their coefficient as they do under the pseudoinverse. It carries no gradient.
+    """
+
+    problems: Float[Array, "equations terms+1 terms+1"]
+    """For each equation, the library's columns and then its target."""
+    column_norms: Float[Array, " terms"]
+    target_norms: Float[Array, " equations"]
+
+    @staticmethod
+    def of(
+        columns: Float[Array, "terms rows"], targets: Float[Array, "equations rows"]
+    ) -> "Factor":
+        terms = len(columns)
+        vectors = jax.lax.stop_gradient(jnp.concatenate([columns, targets]))
+        lengths = norms(vectors)
+        ridge = tolerance(vectors) * jnp.eye(len(vectors), dtype=vectors.dtype)
+        short = triangularise(jnp.concatenate([vectors / lengths[:, None], ridge], axis=1))
+        unexplained = jnp.linalg.norm(short[terms:, terms:], axis=1, keepdims=True)
+        reduced = jnp.concatenate([short[terms:, :terms], unexplained], axis=1)
+        library = jnp.broadcast_to(short[:terms, : terms + 1], (len(targets), terms, terms + 1))
+        problems = jnp.concatenate([library, reduced[:, None]], axis=1)
+        return Factor(problems, lengths[:terms], lengths[terms:])
+
+    @property
+    def units(self) -> Float[Array, "equations terms"]:
+        """What turns a coefficient of the scaled problem into one of the original."""
+        return self.target_norms[:, None] / self.column_norms
+
+
+class Subset(eqx.Module):
+    """The least-squares fit of one set of terms, and all that is needed to score its neighbours."""
+
+    support: Bool[Array, " terms"]
+    coefficients: Float[Array, " terms"]
+    rss: Float[Array, ""]
+    log_det: Float[Array, ""]
+    """log det ΘᵀΘ over the support."""
+    dual: Float[Array, "terms terms"]
+    """Rows whose inner products give (ΘᵀΘ)⁻¹ over the support; zero outside it."""
+    regressions: Float[Array, "terms terms"]
+    """Element [i, j] is the coefficient of chosen term i when column j is fitted."""
+    novelty: Float[Array, " terms"]
+    """The squared length of the part of each column that the support cannot explain."""
+    alignment: Float[Array, " terms"]
+    """The inner product of that part with the residual."""
+
+    @staticmethod
+    def of(problem: Float[Array, "terms+1 terms+1"], support: Bool[Array, " terms"]) -> "Subset":
+        terms, size = len(support), jnp.sum(support)
+        # With the chosen columns first, the factor's leading block is their own.
+        rank = jnp.where(support, jnp.cumsum(support), size + jnp.cumsum(~support)) - 1
+        rank = jnp.append(rank, terms)
+        order = jnp.argmax(rank == jnp.arange(terms + 1)[:, None], axis=1)
+        short = triangularise(problem[order])
+        chosen = jnp.arange(terms) < size
+        identity = jnp.eye(terms, dtype=problem.dtype)
+        leading = jnp.where(chosen[:, None], short[:terms, :terms], identity)
+        dual = solve_triangular(leading, identity * chosen, lower=True).T[rank[:-1]]
+        short = short[rank]
+        fitted = dual @ short[:, :terms].T
+        outside = short * jnp.append(~chosen, True)
+        products = outside @ outside[-1]
+        return Subset(
+            support=support,
+            coefficients=fitted[:, -1],
+            rss=products[-1],
+            log_det=jnp.sum(log(jnp.diagonal(leading) ** 2)),
+            dual=dual,
+            regressions=fitted[:, :-1],
+            novelty=jnp.sum(outside[:-1] ** 2, axis=1),
+            alignment=products[:-1],
+        )
+
+    @property
+    def variances(self) -> Float[Array, " terms"]:
+        """The coefficients' variances under unit noise on each row."""
+        return jnp.sum(self.dual**2, axis=1)
+
+    def neighbours(self) -> tuple[Float[Array, "terms+1 terms+1"], Float[Array, "terms+1 terms+1"]]:
+        """The RSS and log-determinant after dropping term i and adding term j.
+
+        The last index stands for no term. Entries for impossible moves are meaningless.
+        """
+        variance = jnp.append(jnp.where(self.support, self.variances, 1), 1)[:, None]
+        novelty = jnp.append(jnp.where(self.support, 1, self.novelty), 1)
+        alignment = jnp.append(self.alignment, 0)
+        coefficient = jnp.append(self.coefficients, 0)[:, None]
+        regression = jnp.pad(self.regressions, (0, 1))
+        # Add j, then drop i from the larger model: neither step subtracts large numbers.
+        added = alignment / novelty
+        variance = variance + regression**2 / novelty
+        rss = self.rss - added * alignment + (coefficient - regression * added) ** 2 / variance
+        return jnp.maximum(rss, 0), self.log_det + log(novelty * variance)
+
+
+def refit(
+    columns: Float[Array, "terms rows"],
+    targets: Float[Array, "equations rows"],
+    factor: Factor,
+    subsets: Subset,
+) -> Float[Array, "equations terms"]:
+    """The coefficients of each equation's subset, differentiable in `columns` and `targets`.
+
+    One step of iterative refinement on the tall problem removes the ridge's bias. Written as a
+    linear solve, the same step gives exact derivatives without differentiating a factorisation.
+    """
+    columns = columns / factor.column_norms[:, None]
+    residuals = targets / factor.target_norms[:, None] - subsets.coefficients @ columns
+
+    def normal(v: Array) -> Array:
+        return subsets.support * ((v * subsets.support) @ columns @ columns.T)
+
+    def solve(_: object, v: Array) -> Array:
+        return jnp.einsum("eik,ek->ei", subsets.dual, jnp.einsum("eik,ei->ek", subsets.dual, v))
+
+    gradient = subsets.support * (residuals @ columns.T)
+    step = jax.lax.custom_linear_solve(normal, gradient, solve, symmetric=True)
+    return jnp.where(subsets.support, (subsets.coefficients + step) * factor.units, 0)

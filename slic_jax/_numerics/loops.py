@@ -1,0 +1,52 @@
+"""Control flow that does no more work than the data needs, traced or not."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Bool
+
+State = TypeVar("State")
+
+
+def iterate(
+    step: Callable[[State], State],
+    unfinished: Callable[[State], Bool[Array, ""]],
+    state: State,
+    limit: int,
+) -> State:
+    """Apply `step` while `unfinished(state)`, at most `limit` times, differentiably.
+
+    The value comes from a `while_loop`, which a batch leaves as soon as its last member is done.
+    Derivatives come from the same steps in a bounded `scan`, so they are exact for the iteration
+    as it ran, converged or not. `unfinished` may read nothing but the state.
+    """
+    captured, static = eqx.partition(eqx.filter_closure_convert(step, state), eqx.is_array)
+
+    def advance(state: State, captured: Any) -> State:
+        return eqx.combine(captured, static)(state)
+
+    def bounded(state: State, captured: Any) -> State:
+        def maybe(state: State, _: None) -> tuple[State, None]:
+            return jax.lax.cond(unfinished(state), advance, lambda s, _: s, state, captured), None
+
+        return jax.lax.scan(jax.checkpoint(maybe), state, length=limit)[0]  # pyright: ignore
+
+    @jax.custom_jvp
+    def run(state: State, captured: Any) -> State:
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < limit) & unfinished(carry[1]),
+            lambda carry: (carry[0] + 1, advance(carry[1], captured)),
+            (0, state),
+        )[1]
+
+    run.defjvp(lambda primals, tangents: jax.jvp(bounded, primals, tangents))
+    return run(state, captured)
+
+
+def only_if(needed: Bool[Array, ""], step: Callable[[State], State], state: State) -> State:
+    """Apply `step` if `needed`. With concrete data a step that is not needed is never compiled."""
+    if isinstance(needed, jax.core.Tracer):
+        return jax.lax.cond(needed, step, lambda same: same, state)
+    return step(state) if needed else state

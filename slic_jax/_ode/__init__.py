@@ -1,0 +1,1 @@
+"""Ordinary differential equations: from runs of measurements to a model."""

@@ -1,0 +1,118 @@
+"""A record in units of order one, with the operators that every method applies to it."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._numerics.arrays import divide, magnitude, shifts
+from .._numerics.smoothing import smooth_channels
+from .._numerics.stencils import Nodes, Stencil, identities
+from .._terms.basis import Basis
+from .record import Record
+
+
+class Frame(eqx.Module):
+    """Time is counted in mean steps, and each channel in units of its largest size."""
+
+    states: Float[Array, "states n"]
+    inputs: Float[Array, "inputs n"]
+    times: Float[Array, " n"]
+    steps: Float[Array, " n"]
+    weights: Float[Array, "states n"]
+    channel_units: Float[Array, " channels"]
+    time_unit: Float[Array, ""]
+    difference: Stencil
+    """D in the identities D x = A f."""
+    integral: Stencil
+    """A in the identities D x = A f."""
+    slope: Stencil | None
+    """What turns positions into velocities, in a second-order equation."""
+    roughness: Stencil
+    """Sixth differences, at unit gain for white noise."""
+    basis: Basis = eqx.field(static=True)
+    order: int = eqx.field(static=True)
+
+    @staticmethod
+    def of(record: Record, basis: Basis, order: int) -> "Frame":
+        time_unit = divide(jnp.sum(record.steps), jnp.sum(record.steps > 0))
+        steps = divide(record.steps, time_unit)
+        units = magnitude(record.values)
+        values, states = record.values / units[:, None], len(record.weights)
+        nodes = Nodes.around(steps, range(-3, 4))
+        return Frame(
+            values[:states], values[states:], record.times, steps,
+            record.weights / jnp.max(record.weights), units, time_unit,
+            *identities(steps, order), nodes.slope() if order == 2 else None,
+            nodes.highest_difference(), basis, order,
+        )  # fmt: skip
+
+    @property
+    def valid(self) -> Float[Array, " n"]:
+        """One at each sample whose identity holds, and zero at breaks."""
+        return (self.difference.weights[-1] != 0).astype(self.steps.dtype)
+
+    def variables(self, states: Float[Array, "states n"]) -> Float[Array, "variables n"]:
+        """The states, their velocities in a second-order equation, and the inputs."""
+        if self.slope is None:
+            return jnp.concatenate([states, self.inputs])
+        # Padding has no velocity, and zero might be where a term is singular.
+        moving = jnp.any(self.slope.weights != 0, axis=0)
+        return jnp.concatenate(
+            [states, jnp.where(moving, self.slope.apply(states), 1), self.inputs]
+        )
+
+    def library(
+        self, variables: Float[Array, "variables n"], parameters: Array
+    ) -> Float[Array, "terms n"]:
+        """The terms, in the user's units."""
+        positions, inputs = jnp.split(self.channel_units, [len(self.states)])
+        units = jnp.concatenate(
+            [positions, *[positions / self.time_unit] * (self.order - 1), inputs]
+        )
+        named = dict(zip(self.basis.scope.variables, variables * units[:, None]))
+        return self.basis.evaluate({"t": self.times} | named, parameters)
+
+    @property
+    def rate_units(self) -> Float[Array, " states"]:
+        """The unit of each equation's left side."""
+        return self.channel_units[: len(self.states)] / self.time_unit**self.order
+
+    def jacobian(
+        self,
+        variables: Float[Array, "variables n"],
+        parameters: Array,
+        coefficients: Float[Array, "terms states"],
+    ) -> Float[Array, "variables states n"]:
+        """The derivative of the right side, given the user's coefficients, by each variable."""
+        rates = lambda v: (coefficients / self.rate_units).T @ self.library(v, parameters)
+        directions = jnp.eye(len(variables), dtype=variables.dtype)[..., None]
+        along = lambda direction: jax.jvp(
+            rates, (variables,), (jnp.broadcast_to(direction, variables.shape),)
+        )[1]
+        # A term such as sqrt(x) has no slope at zero.
+        return jnp.nan_to_num(jax.vmap(along)(directions), posinf=0, neginf=0)
+
+    def smoothed(
+        self, signals: Float[Array, "k n"], order: int, cutoff: Array | None = None
+    ) -> Float[Array, "k n"]:
+        """Smooth across the whole record, after shifting the runs so that they join without jumps."""
+        before = lambda x: shifts(x, range(-1, 0))[0]
+        jumps = jnp.cumsum(jnp.where(before(self.steps) > 0, 0, signals - before(signals)), axis=1)
+        return jumps + smooth_channels(signals - jumps, order, cutoff)
+
+    def mean_square_roughness(
+        self, signals: Float[Array, "k n"], weights: Array | float = 1.0
+    ) -> Float[Array, " k"]:
+        """The variance of the white noise that would make the signals this rough."""
+        counted = jnp.any(self.roughness.weights != 0, axis=0)
+        return divide(
+            jnp.sum(weights * self.roughness.apply(signals) ** 2, axis=1), jnp.sum(counted)
+        )
+
+    def distance_to_break(self) -> Float[Array, " n"]:
+        """How many identities lie between each one and the nearest break, itself included."""
+        index, broken = jnp.arange(len(self.steps), dtype=jnp.int32), self.valid == 0
+        behind = jax.lax.cummax(jnp.where(broken, index, -1))
+        ahead = jax.lax.cummin(jnp.where(broken, index, len(index)), reverse=True)
+        return jnp.minimum(index - behind, ahead - index).astype(self.steps.dtype)

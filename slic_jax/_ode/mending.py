@@ -1,0 +1,157 @@
+"""Missing cells and spikes: fill short holes from their neighbours, and break the record at long ones."""
+
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from .._edge.precision import kernel
+from .._numerics.arrays import divide, shifts
+from .._numerics.loops import only_if
+from .._numerics.stencils import lagrange
+from .record import Record
+
+# In units of the typical change between samples. Gaussian noise would have to reach about 7σ.
+_SPIKE = 6.0
+_LONGEST_HOLE = 4
+
+
+class Repairs(eqx.Module):
+    """How much of the record was changed."""
+
+    filled: Int[Array, ""]
+    spikes: Int[Array, ""]
+    dropped: Int[Array, ""]
+
+    def notes(self) -> tuple[str, ...]:
+        sentences = (
+            (self.filled, "Missing cells filled from their neighbours: {}."),
+            (self.spikes, "Spikes (outliers) replaced from their neighbours: {}."),
+            (
+                self.dropped,
+                "Samples dropped in gaps of missing data, with nothing bridged across: {}.",
+            ),
+        )
+        return tuple(text.format(int(count)) for count, text in sentences if count)
+
+
+def _median_of_five(a: Array, b: Array, c: Array, d: Array, e: Array) -> Array:
+    low = jnp.maximum(jnp.minimum(a, b), jnp.minimum(c, d))
+    high = jnp.minimum(jnp.maximum(a, b), jnp.maximum(c, d))
+    return jnp.clip(e, jnp.minimum(low, high), jnp.maximum(low, high))
+
+
+def _spikes(record: Record) -> Bool[Array, "states n"]:
+    """Cells far from the median of five neighbours, compared with how fast the signal moves there."""
+    x = jax.lax.stop_gradient(record.values[: len(record.weights)])
+    linked = record.steps > 0
+    link = dict(zip(range(-4, 4), shifts(linked, range(-4, 4))))
+    value = dict(zip(range(-4, 5), shifts(x, range(-4, 5))))
+    reach = lambda o: functools.reduce(
+        jnp.logical_and, (link[i] for i in range(min(o, 0), max(o, 0)))
+    )
+    # Near a break, a neighbour that does not exist is replaced by one further off on the other side.
+    other = lambda o: o - 5 if o > 0 else o + 5
+    near = [
+        jnp.where(reach(o), value[o], jnp.where(reach(other(o)), value[other(o)], x))
+        for o in (-2, -1, 1, 2)
+    ]
+    change = jnp.abs(value[1] - x) * linked
+    # Every second change is taken, so that one spike spoils at most one of the five.
+    pace = _median_of_five(*shifts(change, range(-4, 5, 2)))
+    pace = jnp.maximum(pace, jnp.minimum(*shifts(change, range(-2, 2, 3))))
+    ends = shifts(pace, range(-3, 4, 6))
+    pace = jnp.where(reach(-2) & reach(2), pace, jnp.maximum(*ends))
+    typical = divide(jnp.sum(pace * linked, axis=1, keepdims=True), jnp.sum(linked))
+    return (jnp.abs(x - _median_of_five(x, *near)) > _SPIKE * jnp.maximum(pace, typical)) & (
+        typical > 0
+    )
+
+
+def _fill(record: Record, missing: Bool[Array, "channels n"]) -> Record:
+    """Interpolate each missing cell through up to three known cells on each side."""
+    length = len(record.steps)
+    index, linked = jnp.arange(length), record.steps > 0
+    present = jnp.any(record.weights > 0, axis=0) | linked | shifts(linked, range(-1, 0))[0]
+    known = present & ~missing
+    behind = jax.lax.cummax(jnp.where(known, index, -1), axis=1)
+    ahead = jax.lax.cummin(jnp.where(known, index, length), axis=1, reverse=True)
+    take = lambda array, at: jnp.take_along_axis(array, jnp.clip(at, 0, length - 1), axis=1)
+    nodes = [behind, ahead]
+    for _ in range(2):
+        earlier = jnp.where(nodes[0] > 0, take(behind, nodes[0] - 1), -1)
+        later = jnp.where(nodes[-1] < length - 1, take(ahead, nodes[-1] + 1), length)
+        nodes = [earlier, *nodes, later]
+    nodes = jnp.stack(nodes)
+    at = jnp.clip(nodes, 0, length - 1)
+    piece = jnp.cumsum(~linked) - ~linked
+    # A channel sampled more slowly than the others has regular holes, which are all short for it.
+    spacing = divide(jnp.sum(present), jnp.sum(known, axis=1, keepdims=True))
+    longest = jnp.maximum(_LONGEST_HOLE + 1, 2 * spacing)
+    usable = (nodes == at) & (piece[at] == piece) & (jnp.abs(nodes - index) <= 3 * longest)
+    bridged = usable[2] & usable[3] & (ahead - behind <= longest)
+
+    # Time is the index plus a small drift, which keeps its digits in float32.
+    excess = jnp.where(linked, divide(record.steps * jnp.sum(linked), jnp.sum(record.steps)) - 1, 0)
+    drift = jnp.cumsum(excess) - excess
+    values = jnp.where(missing, 0, record.values)
+    neighbours = jax.vmap(take, (None, 0))(values, at)
+    positions = (nodes - index) + (drift[at] - drift)
+    weights = lagrange(positions, usable & missing, jnp.zeros_like(positions[:1]))[0]
+    nearest = jnp.where(behind >= 0, neighbours[2], neighbours[3])
+    values = jnp.where(
+        known, values, jnp.where(bridged & missing, jnp.sum(weights * neighbours, axis=0), nearest)
+    )
+
+    kept = present & jnp.all(known | bridged, axis=0)
+    states = len(record.weights)
+    own = jax.vmap(take, (None, 0))(record.weights, at[2:4, :states]).min(axis=0)
+    steps = record.steps * (kept & shifts(kept, range(1, 2))[0])
+    return Record(
+        values, record.times, steps, jnp.where(missing[:states], own, record.weights) * kept
+    )
+
+
+def _in_runs(record: Record) -> Bool[Array, " n"]:
+    return jnp.any(jnp.stack(shifts(record.steps > 0, range(-1, 1))), axis=0)
+
+
+def _missing(record: Record) -> Bool[Array, "channels n"]:
+    unweighted = jnp.pad(
+        record.weights == 0, ((0, len(record.values) - len(record.weights)), (0, 0))
+    )
+    return jnp.isnan(record.values) | (unweighted & _in_runs(record))
+
+
+@kernel
+def _inspect(record: Record) -> tuple[Bool[Array, ""], Repairs]:
+    none = jnp.zeros((), jnp.int32)
+    return jnp.any(_missing(record)) | jnp.any(_spikes(record)), Repairs(none, none, none)
+
+
+@kernel
+def _repair(state: tuple[Record, Repairs]) -> tuple[Record, Repairs]:
+    record = state[0]
+    holes = _missing(record)
+    extra = ((0, len(holes) - len(record.weights)), (0, 0))
+
+    def refill(carry: tuple, last: Array) -> tuple:
+        mended = _fill(record, holes | carry[1])
+        # Holes beside a spike were filled from it, so they may look like spikes themselves.
+        found = jnp.pad(_spikes(mended), extra) & ~holes & ~last
+        return (mended, carry[1] | found), None
+
+    (mended, spikes), _ = jax.lax.scan(refill, (record, jnp.zeros_like(holes)), jnp.arange(3) == 2)
+    kept = _in_runs(mended)
+    count = lambda flags: jnp.sum(flags, dtype=jnp.int32)
+    finite = jnp.where(jnp.any(jnp.isinf(record.values)), jnp.nan, 1).astype(record.values.dtype)
+    mended = eqx.tree_at(lambda r: r.values, mended, mended.values * finite)
+    return mended, Repairs(count(holes & kept), count(spikes), count(_in_runs(record) & ~kept))
+
+
+def mend(record: Record) -> tuple[Record, Repairs]:
+    """The record without holes or spikes, and a count of what was changed."""
+    needed, nothing = _inspect(record)
+    return only_if(needed, _repair, (record, nothing))

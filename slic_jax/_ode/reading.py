@@ -1,0 +1,242 @@
+"""Read runs, times, inputs and weights in the shapes that people hold them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._edge import arguments
+from .._edge.precision import namespace
+from .._edge.times import stamps_and_steps
+from .record import Run
+
+LEAST_SAMPLES = 10
+MOST_STATES = 64
+_GAP_RATIO = 8
+
+
+class Measurements(NamedTuple):
+    runs: list[Run]
+    names: tuple[str, ...]
+    inputs: tuple[str, ...]
+    remarks: tuple[str, ...]
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _depth(value: Any) -> int:
+    return (1 + (_depth(value[0]) if value else 0)) if _is_sequence(value) else np.ndim(value)
+
+
+def split_runs(x: Any) -> tuple[list[Any], bool]:
+    """The runs in `x`, and whether it was given as several."""
+    if _is_sequence(x) and _depth(x) == 2:
+        # A list of vectors is a table's rows if they are short, and runs of one state if long.
+        several = len(x[0]) > len(x) or (
+            len(x[0]) >= LEAST_SAMPLES and len({np.size(v) for v in x}) > 1
+        )
+    else:
+        several = _depth(x) == 3
+    return (list(x), True) if several else ([x], False)
+
+
+def per_run(
+    value: Any, lengths: list[int], several: bool, argument: str, depth: int = 1
+) -> list[Any]:
+    """One entry for each run, from either that or one entry that all runs share."""
+    if not several or _depth(value) == 0:
+        return [value] * len(lengths)
+    nested = _depth(value) > depth or (
+        _is_sequence(value) and any(map(_depth, value)) and depth == 1
+    )
+    if len(value) == len(lengths) and (nested or len(value) != lengths[0]):
+        return list(value)
+    if nested:
+        raise ValueError(f"{argument} has {len(value)} entries for {len(lengths)} runs.")
+    return [value] * len(lengths)
+
+
+def table(run: Any, label: str) -> Any:
+    """A run as a (samples, columns) array."""
+    values = arguments.numbers(run, label)
+    if values.ndim not in (1, 2):
+        raise ValueError(
+            f"{label} must have shape (time,), (time, states) or (runs, time, states); it has shape {values.shape}."
+        )
+    if not values.size:
+        raise ValueError(f"{label} is empty: it has shape {values.shape}.")
+    arguments.require_finite(values, label, holes_allowed=True)
+    return values.reshape(len(values), -1)
+
+
+def signal(value: Any, length: int, label: str) -> Any:
+    """A constant or a sampled signal as a column."""
+    values = arguments.numbers(value, label)
+    if values.shape not in ((), (length,), (length, 1)):
+        raise ValueError(
+            f"{label} must be a number or have one value for each of {length} samples; it has shape {values.shape}."
+        )
+    arguments.require_finite(values, label, holes_allowed=True)
+    return namespace(values).broadcast_to(values.reshape(-1, 1), (length, 1))
+
+
+def _weights(value: Any, shape: tuple[int, int]) -> Any:
+    weights = arguments.numbers(1.0 if value is None else value, "weights")
+    if weights.shape != shape:
+        weights = signal(weights, shape[0], "weights") if weights.ndim else weights
+    arguments.require_finite(weights, "weights")
+    if namespace(weights) is np and (weights < 0).any():
+        raise ValueError(
+            f"weights must not be negative; weights[{arguments.first_index(weights < 0)}] is."
+        )
+    return weights
+
+
+def _check_orientation(shape: tuple[int, int], t: Any, label: str) -> None:
+    samples, states = shape
+    stamps = len(t) if _depth(t) == 1 else None
+    if states > samples and stamps != samples and (stamps == states or states >= LEAST_SAMPLES):
+        raise ValueError(
+            f"{label} looks transposed: its shape {shape} means {samples} samples of {states} states. "
+            "Put time on the first axis."
+        )
+
+
+def _break_at_gaps(steps: Any) -> tuple[Any, int]:
+    """Zero each interval far longer than those around it; count them if they are concrete."""
+    xp = namespace(steps)
+    if xp is np and (len(steps) < 3 or steps.max() < _GAP_RATIO * steps.min()):
+        return steps, 0
+    logs, around = xp.log(steps), np.array([1.0] * 4 + [0.0] + [1.0] * 4)
+    local = lambda values: xp.convolve(values, around)[4:-4]
+    gap = logs > np.log(_GAP_RATIO) + local(logs) / np.maximum(
+        np.convolve(np.ones(len(steps)), around)[4:-4], 1
+    )
+    # Traced times cannot raise an error, so a step that is not positive becomes a failure.
+    return xp.where(steps > 0, xp.where(gap & (len(steps) > 2), 0, steps), np.nan), int(
+        gap.sum()
+    ) if xp is np else 0
+
+
+def column_names(runs: list[Any], label: str) -> tuple[list[Any], tuple[str, ...] | None]:
+    """The runs with their columns in one order, and those columns' names if they have any."""
+    first = runs[0]
+    if not arguments.is_table(first):
+        return runs, None
+    columns = list(first.columns) if first.ndim == 2 else [first.name]
+    for i, run in enumerate(runs):
+        if arguments.is_table(run) and run.ndim == 2 and list(run.columns) != columns:
+            if set(run.columns) != set(columns):
+                raise ValueError(
+                    f"{label}[{i}] has the columns {list(run.columns)}, but {label}[0] has {columns}."
+                )
+            runs = [*runs[:i], run[columns], *runs[i + 1 :]]
+    return runs, tuple(columns) if all(isinstance(name, str) for name in columns) else None
+
+
+def read(
+    x: Any, t: Any, names: Iterable[str] | None, inputs: Mapping[str, Any] | None, weights: Any
+) -> Measurements:
+    """Check everything that describes the runs."""
+    given, several = split_runs(x)
+    if not given:
+        raise ValueError("x is empty: it has no runs.")
+    if t is None and not all(map(arguments.is_table, given)):
+        raise TypeError("t is missing: pass the time step or the sample times.")
+    if t is None or isinstance(t, str):
+        if t is not None and not all(t in getattr(run, "columns", ()) for run in given):
+            raise TypeError(f"t must hold numbers or name a column of x; got {t!r}.")
+        given = [run.set_index(t) if t else run for run in given]
+        t = [run.index for run in given] if several else given[0].index
+    if not (
+        inputs is None
+        or isinstance(inputs, Mapping)
+        or getattr(inputs, "ndim", 0) == 2
+        and arguments.is_table(inputs)
+    ):
+        raise TypeError("inputs must be a dict from each input's name to its signal.")
+    given, columns = column_names(given, "x")
+    labels = [f"x[{i}]" for i in range(len(given))] if several else ["x"]
+    tables = [table(run, label) for run, label in zip(given, labels)]
+    lengths, states = [len(values) for values in tables], tables[0].shape[1]
+    times = per_run(t, lengths, several, "t")
+    if (
+        several
+        and states == 1
+        and names is not None
+        and not isinstance(names, str)
+        and len(names := tuple(names)) == len(tables) > 1
+    ):
+        raise ValueError(
+            "x looks transposed: it has one vector for each name. Stack them as columns."
+        )
+    signals = {
+        name: per_run(v, lengths, several, f"inputs[{name!r}]")
+        for name, v in ({} if inputs is None else inputs).items()
+    }
+    shared_cells = several and getattr(weights, "shape", None) == tables[0].shape != (
+        len(tables),
+        lengths[0],
+    )
+    weights = per_run(weights, lengths, several, "weights", depth=2 if shared_cells else 1)
+
+    runs, remarks, gaps = [], [], 0
+    for i, (values, label) in enumerate(zip(tables, labels)):
+        _check_orientation(values.shape, times[i], label)
+        if values.shape[1] != states:
+            raise ValueError(f"{label} has {values.shape[1]} states, but x[0] has {states}.")
+        stamps, steps = stamps_and_steps(times[i], len(values), "t" if times[i] is t else f"t[{i}]")
+        driving = [
+            signal(each[i], len(values), f"inputs[{name!r}]") for name, each in signals.items()
+        ]
+        weight = _weights(weights[i], values.shape)
+        if namespace(weight) is np and not weight.any():
+            remarks.append(f"{label} has zero weight and was left out.")
+            continue
+        steps, found = _break_at_gaps(steps)
+        gaps += found
+        runs.append(
+            Run(
+                namespace(values, driving).concatenate([values, *driving], axis=1),
+                stamps,
+                steps,
+                weight,
+            )
+        )
+    if gaps:
+        remarks.append(
+            f"The times have {gaps} long gap{'s' * (gaps > 1)}. Nothing was bridged across {'them' if gaps > 1 else 'it'}."
+        )
+    _check_amount(runs, states, signals)
+    names = arguments.distinct_names(
+        (columns or arguments.default_names("xyz", states)) if names is None else names,
+        states,
+        "states",
+    )
+    return Measurements(
+        runs, names, arguments.distinct_names(signals, len(signals), "inputs"), tuple(remarks)
+    )
+
+
+def _check_amount(runs: list[Run], states: int, inputs: Iterable[str]) -> None:
+    if not runs:
+        raise ValueError("weights are all zero, so no data is left.")
+    if states > MOST_STATES:
+        raise ValueError(f"x has {states} states, and the limit is {MOST_STATES}.")
+    total = sum(len(run.values) for run in runs)
+    if total < LEAST_SAMPLES or max(len(run.values) for run in runs) < 3:
+        raise ValueError(
+            f"x is too short: it has {total} samples, and the least length is {LEAST_SAMPLES}, with at least 3 in one run."
+        )
+    if namespace(runs) is np and any(np.isnan(run.values).any() for run in runs):
+        present = sum(np.sum(~np.isnan(run.values), axis=0) for run in runs)
+        labels = [f"column {i} of x" for i in range(states)] + [
+            f"inputs[{name!r}]" for name in inputs
+        ]
+        for label, count in zip(labels, np.asarray(present)):
+            if count < LEAST_SAMPLES:
+                raise ValueError(
+                    f"{label} has only {count} values that are not NaN, and the least is {LEAST_SAMPLES}."
+                )

@@ -1,0 +1,74 @@
+"""All runs laid end to end on one axis, which is what the kernels work on."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._edge.precision import namespace
+
+_SPACER = 16
+
+
+class Run(NamedTuple):
+    """One checked run on the host."""
+
+    values: Any  # (samples, channels): the states, then the inputs
+    times: Any
+    steps: Any
+    weights: Any  # (samples, 1) or (samples, states)
+
+
+class Record(eqx.Module):
+    """The runs with padding between and after them. Padding has no weight and no steps."""
+
+    values: Float[Array, "channels n"]
+    """The states, then the inputs. NaN marks a missing cell."""
+    times: Float[Array, " n"]
+    steps: Float[Array, " n"]
+    """The interval to the next sample, or zero where the record breaks."""
+    weights: Float[Array, "states n"]
+
+
+def padded_length(samples: int) -> int:
+    """The next length on a coarse ladder, so that similar records share one compiled program.
+
+    The rungs (… 832, 1152, 1664, 2304 …) keep clear of round numbers, where lengths cluster.
+    """
+    octave = 2 ** math.floor(math.log2(max(samples, 64)))
+    return next(
+        rung for rung in (octave * 9 // 8, octave * 13 // 8, octave * 9 // 4) if rung >= samples
+    )
+
+
+def pack(runs: Sequence[Run], states: int) -> Record:
+    """Lay out the runs in an order that depends on their contents alone."""
+    xp = namespace(runs)
+    lengths = np.array([len(run.values) for run in runs])
+    values = xp.concatenate([run.values for run in runs])
+    starts = np.cumsum(lengths) - lengths
+    if len(runs) > 1:
+        # The key ignores the order and the units of the states.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            sizes = xp.log(xp.abs(values[starts + lengths // 2, :states]))
+        key = xp.nan_to_num(sizes, posinf=0, neginf=0).sum(axis=1)
+        starts, lengths = xp.asarray(starts)[xp.lexsort((key, lengths))], np.sort(lengths)
+
+    slots = lengths + np.minimum(lengths, _SPACER)
+    slots[-1] = padded_length(slots[:-1].sum() + lengths[-1]) - slots[:-1].sum()
+    run = np.repeat(np.arange(len(runs)), slots)
+    place = np.arange(len(run)) - (np.cumsum(slots) - slots)[run]
+    last = lengths[run] - 1
+    # Padding repeats a run's last sample, where the library is known to be finite.
+    source = starts[run] + np.minimum(place, last)
+    gather = lambda parts: xp.concatenate(parts).T.take(source, axis=-1)
+    return Record(
+        values=values.T.take(source, axis=-1),
+        times=gather([r.times for r in runs]),
+        steps=gather([xp.append(r.steps, 0) for r in runs]),
+        weights=gather([xp.broadcast_to(r.weights, (len(r.values), states)) for r in runs])
+        * (place <= last),
+    )

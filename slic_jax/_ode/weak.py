@@ -1,0 +1,179 @@
+"""The weak form of an ODE: rows from sliding test functions, and the fit to them."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._numerics.arrays import divide, quantised, root, shifts
+from .._numerics.criteria import Criterion
+from .._numerics.prior import Prior
+from .._numerics.projection import bump, independent_share, project, similarity, widest_similar
+from .._numerics.regression import Fit, Rows
+from .._numerics.search import AbstractSearch
+from .._numerics.smoothing import robust_variance
+from .frame import Frame
+import os
+
+K = lambda n, d: type(d)(os.environ.get(n, d))
+
+_POWER = K("POW", 4)
+# The test function's half-width, in radians of the signal's root-mean-square frequency.
+_RADIANS = K("RAD", 1.6)
+_PAPER_POWER = 10
+_PAPER_HALF_WIDTHS = range(10, 61, 5)
+# The difference between quadratures on five and six points, per unit-gain sixth difference.
+_QUADRATURE_ERROR = 0.23
+# The excess over the predicted residual that the prediction's own roughness can account for.
+_ADEQUATE_RATIO = 3.0
+
+
+class Windows(eqx.Module):
+    """Test functions: a kernel that slides along the record, faded out towards each break."""
+
+    kernel: Float[Array, " taps"]
+    fade: Float[Array, " n"]
+    row_weights: Float[Array, " rows"]
+    stride: int = eqx.field(static=True)
+
+    def __call__(self, values: Float[Array, "... n"]) -> Float[Array, "... rows"]:
+        return self.row_weights * project(self.fade * values, self.kernel, self.stride)
+
+    def squared(
+        self, variances: Float[Array, "... n"], derivative: int = 0
+    ) -> Float[Array, "... rows"]:
+        """The rows' variances under independent errors, after differencing the kernel."""
+        kernel = jnp.diff(jnp.pad(self.kernel, (derivative, 0)), derivative)
+        return self.row_weights**2 * project(self.fade**2 * variances, kernel**2, self.stride)
+
+    @property
+    def count(self) -> Float[Array, ""]:
+        """The number of independent rows."""
+        centres = (self.fade[:: self.stride] > 0) & (self.row_weights > 0)
+        return jnp.sum(centres) * independent_share(self.kernel, self.stride)
+
+
+def frequency(frame: Frame, smooth: Float[Array, "states n"]) -> Float[Array, ""]:
+    """The signal's root-mean-square frequency in radians per sample, averaged over the states."""
+    linked = frame.steps > 0
+    mean = lambda x: divide(jnp.sum(x * linked, axis=1, keepdims=True), jnp.sum(linked))
+    spread = mean((smooth - mean(smooth)) ** 2)
+    moving = spread > (100 * jnp.finfo(spread.dtype).eps) ** 2
+    squares = divide(mean((shifts(smooth, range(1, 2))[0] - smooth) ** 2), spread)
+    # A channel that is mostly noise would otherwise set the width for all.
+    trust = moving * divide(spread, mean((frame.states - mean(frame.states)) ** 2)) ** 2
+    return root(divide(jnp.sum(trust * squares), jnp.sum(trust)))
+
+
+def fitted_windows(
+    frame: Frame, smooth: Float[Array, "states n"], half_width: Array | None = None
+) -> Windows:
+    """Test functions about half a period wide, unless a `half_width` in samples is given."""
+    stride = min(max(len(frame.steps) // 400, 1), 64)
+    reach = max(16 * stride, 96)
+    distance = frame.distance_to_break()
+    if half_width is None:
+        # Short runs need narrow windows, and every term needs a few independent rows.
+        longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.valid) / K("MINROWS", 24.0))
+        wanted = jnp.minimum(
+            _RADIANS / jnp.maximum(frequency(frame, smooth), 1 / reach**2), longest
+        )
+        half_width = quantised(jnp.clip(wanted, 1.5, reach))
+    kernel = bump(half_width, reach, _POWER)
+    fade = frame.valid * jnp.sin(jnp.pi / 2 * jnp.minimum(distance / half_width, 1)) ** 2
+    # A row's weight follows the mean variance of the samples under it.
+    variance = fade * divide(1, jnp.mean(frame.weights, axis=0))
+    spread = project(jnp.stack([fade, variance]), kernel, stride)
+    return Windows(kernel, fade, root(divide(*spread)), stride)
+
+
+def paper_windows(
+    frame: Frame, smooth: Float[Array, "states n"], half_width: Array | None = None
+) -> Windows:
+    """The paper's test functions: one at every sample, wholly inside a run, their width by SSIM."""
+    distance, reach = frame.distance_to_break(), _PAPER_HALF_WIDTHS[-1]
+
+    def resemblance(half_width: Array) -> Array:
+        kernel, inside = bump(half_width, reach, _PAPER_POWER), distance >= half_width
+        blurred = project(smooth, kernel / jnp.sum(kernel), 1)
+        return jnp.mean(jax.vmap(similarity, (0, 0, None))(smooth, blurred, inside))
+
+    if half_width is None:
+        half_widths = jnp.minimum(
+            jnp.array(_PAPER_HALF_WIDTHS, smooth.dtype), jnp.max(distance) / 2
+        )
+        half_width = widest_similar(half_widths, jax.lax.map(resemblance, half_widths))
+    return Windows(
+        bump(half_width, reach, _PAPER_POWER),
+        frame.valid,
+        (distance >= half_width) * frame.valid,
+        1,
+    )
+
+
+class WeakForm(eqx.Module):
+    """The states from which columns and targets are made, and the test functions."""
+
+    frame: Frame
+    smooth: Float[Array, "states n"]
+    targets: Float[Array, "states rows"]
+    windows: Windows
+
+    @staticmethod
+    def of(frame: Frame, paper: bool, half_width: Array | None = None) -> "WeakForm":
+        smooth = frame.smoothed(frame.states, order=2 if paper else K("SORD", 3))
+        windows = (paper_windows if paper else fitted_windows)(frame, smooth, half_width)
+        return WeakForm(
+            frame,
+            smooth,
+            windows(frame.difference.apply(smooth if paper else frame.states)),
+            windows,
+        )
+
+    def columns(self, parameters: Array) -> Float[Array, "terms rows"]:
+        frame = self.frame
+        return self.windows(
+            frame.integral.apply(frame.library(frame.variables(self.smooth), parameters))
+        )
+
+    def floor(self) -> Float[Array, " states"]:
+        """The norm of the quadrature error in each equation's rows.
+
+        A resolved signal leaves a smooth error, which the windows add up. An unresolved spike
+        leaves a few large errors that act like independent ones.
+        """
+        frame = self.frame
+        error = _QUADRATURE_ERROR * frame.roughness.apply(jax.lax.stop_gradient(self.smooth))
+        excess = jnp.maximum(error**2 - 12 * robust_variance(error**2, frame.valid)[:, None], 0)
+        return root(jnp.sum(self.windows(error) ** 2 + self.windows.squared(excess), axis=1))
+
+    def fit(self, prior: Prior, criterion: Criterion, search: AbstractSearch) -> Fit:
+        frame, windows = self.frame, self.windows
+        variables = frame.variables(self.smooth)
+        noise = frame.mean_square_roughness(frame.states, frame.weights)
+        floor = self.floor()
+        # A term of degree p multiplies its variables' relative noise by about p, and a window
+        # averages it down.
+        relative = jnp.max(divide(noise, jnp.mean(frame.states**2, axis=1)))
+        blur = (
+            jnp.asarray(prior.degrees)
+            * root(relative * jnp.sum(windows.kernel**2))
+            / jnp.sum(windows.kernel)
+        )
+        rows_at = lambda parameters: Rows(
+            self.columns(parameters), self.targets, windows.count, floor, blur
+        )
+        fit = prior.regress(rows_at, frame.basis.bounds, criterion, search, frame.rate_units)
+
+        jacobian = frame.jacobian(variables, fit.parameters, fit.coefficients) * frame.steps
+        variance = divide(noise[:, None], frame.weights)
+        by_state, by_velocity, by_input = jnp.split(
+            jacobian**2, [len(noise), frame.order * len(noise)]
+        )
+        carried = jnp.sum(by_state * variance[:, None], axis=0)
+        carried += jnp.tensordot(frame.mean_square_roughness(frame.inputs), by_input, 1)
+        predicted = windows.squared(variance, frame.order) + windows.squared(carried)
+        if frame.order == 2:
+            predicted += windows.squared(jnp.sum(by_velocity * variance[:, None], axis=0), 1)
+        allowance = root(_ADEQUATE_RATIO * (jnp.sum(predicted, axis=1) + floor**2))
+        return fit.judged(allowance).failing_unless(jnp.sum(frame.valid) >= 3)

@@ -1,0 +1,75 @@
+"""Sparse regression on a matrix that the user built."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ._edge import arguments
+from ._edge.precision import kernel, precision_for
+from ._model.model import Model
+from ._numerics.criteria import Criterion
+from ._numerics.regression import Fit, Rows, regress
+from ._numerics.search import AbstractSearch, BestSubset, Rules
+from ._terms.basis import bind
+from ._terms.library import Polynomial, Scope
+
+
+@kernel(static=("criterion",))
+def _regress(
+    theta: Float[Array, "rows terms"],
+    y: Float[Array, "rows equations"],
+    criterion: Criterion,
+    search: AbstractSearch,
+) -> Fit:
+    rules = Rules.none(y.shape[1], theta.shape[1], theta.dtype)
+    return regress(Rows(theta.T, y.T, jnp.asarray(len(y), y.dtype)), rules, criterion, search)
+
+
+def sparse_regression(
+    theta: Any,
+    y: Any,
+    *,
+    criterion: str | Criterion = "slic",
+    search: AbstractSearch = BestSubset(),
+    terms: Iterable[str] | None = None,
+) -> Model:
+    """Find the few columns of `theta` that explain each column of `y`.
+
+    Args:
+        theta: The library, of shape `(rows, terms)`. It may be rank deficient.
+        y: The targets, of shape `(rows,)` or `(rows, equations)`.
+        criterion: `"slic"`, `"aic"`, `"aicc"`, `"hqic"`, `"bic"`, `"kic"`, `"bc"`, or a function
+            of a `Candidate` that returns its score.
+        search: `BestSubset()`, `ThresholdSweep()`, `STLSQ(threshold)` or `Lasso(alpha)`.
+        terms: A name for each column of `theta`.
+
+    Returns:
+        A model with coefficients of shape `(terms, equations)`. Nothing is known here about the
+        noise, so adequacy is not judged.
+    """
+    if terms is None and arguments.is_table(theta):
+        terms = map(str, theta.columns)
+    theta, y = arguments.numbers(theta, "theta"), arguments.numbers(y, "y")
+    if theta.ndim != 2 or 0 in theta.shape:
+        raise ValueError(
+            f"theta must have shape (rows, terms) and not be empty; it has shape {theta.shape}."
+        )
+    if y.ndim not in (1, 2) or len(y) != len(theta) or not y.size:
+        hint = " One of them may be transposed." if set(y.shape) & set(theta.shape) else ""
+        raise ValueError(
+            f"y must have the {len(theta)} rows of theta; it has shape {y.shape}.{hint}"
+        )
+    if len(y) < 3:
+        raise ValueError(f"theta is too short: it needs at least 3 rows and has {len(y)}.")
+    arguments.require_finite(theta, "theta")
+    arguments.require_finite(y, "y")
+    y = y.reshape(len(y), -1)
+    columns = (f"theta{i}" for i in range(theta.shape[1])) if terms is None else terms
+    scope = Scope(arguments.distinct_names(columns, theta.shape[1], "columns of theta"))
+    basis = bind(Polynomial(1, constant=False), scope)
+    options = arguments.criterion_from(criterion), arguments.search_from(search)
+    with precision_for(theta, y, search) as precision:
+        fit = precision.hand_back(_regress(*precision.cast((theta, y)), *options))
+    return Model(fit, basis, arguments.default_names("y", y.shape[1]), ())

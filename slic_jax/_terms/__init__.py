@@ -1,0 +1,1 @@
+"""Candidate terms: how they are written, combined into libraries and evaluated."""

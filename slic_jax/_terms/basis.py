@@ -1,0 +1,156 @@
+"""A library tied to named variables: an ordered list of terms that can be evaluated."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .expression import (
+    Expression,
+    Product,
+    Symbol,
+    UserCall,
+    degree,
+    interpret,
+    ordered,
+    spell,
+    symbols,
+    walk,
+)
+from .library import Library, Parameter, Scope, Term, check_size
+from .parsing import parse, suggestion
+
+
+def name_of(term: Term) -> str:
+    """The term's spelling: `x*y`, `u_xx`, `(u**2)_x`."""
+    text = spell(term.product)
+    match term:
+        case Term(_, ""):
+            return text
+        case Term(Product(((Symbol(), 1),))):
+            return f"{text}_{term.derivative}"
+    return f"({text})_{term.derivative}"
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Basis:
+    """Distinct terms in a fixed order, with the names and the parameters that they use."""
+
+    terms: tuple[Term, ...]
+    scope: Scope
+    parameters: tuple[Parameter, ...] = ()
+
+    def __hash__(self) -> int:
+        return hash(self.names)  # Hashing the trees would slow every call of a jitted function.
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name_of(term) for term in self.terms)
+
+    @functools.cached_property
+    def degrees(self) -> np.ndarray:
+        """How elaborate each term is. Of two models that fit alike, the lower total is chosen."""
+        return np.array(
+            [degree(term.product) + len(term.derivative) / 2 for term in self.terms], float
+        )
+
+    @property
+    def bounds(self) -> tuple[tuple[float, float], ...]:
+        return tuple((parameter.low, parameter.high) for parameter in self.parameters)
+
+    @functools.cached_property
+    def symbols(self) -> frozenset[str]:
+        """The variables and parameters that some term uses."""
+        return frozenset().union(*(symbols(term.product) for term in self.terms))
+
+    @functools.cached_property
+    def user_calls(self) -> frozenset[UserCall]:
+        parts = (part for term in self.terms for part in walk(term.product))
+        return frozenset(part for part in parts if isinstance(part, UserCall))
+
+    def captured(self) -> list[Array]:
+        """The arrays that users' functions close over, which may be traced."""
+        found = []
+        for call in self.user_calls:
+            assert call.function is not None
+            program = jax.make_jaxpr(call.function)(*[1.0] * len(call.arguments))
+            if [out.shape for out in program.out_avals] != [()]:  # pyright: ignore
+                raise ValueError(f"library: the function {call.name!r} must return one scalar.")
+            found += program.consts
+        return found
+
+    def index(self, text: str, argument: str) -> int:
+        """The position of the term that `text` spells, in any order of its factors."""
+        if text not in self.names:
+            try:
+                known = self.scope.names + tuple(p.name for p in self.parameters)
+                text = spell(ordered(parse(text, known), self.scope.names))
+            except ValueError:
+                pass
+        if text not in self.names:
+            raise ValueError(
+                f"{argument}: {text!r} is not in the library. {suggestion(text, self.names)}"
+            )
+        return self.names.index(text)
+
+    def evaluate(
+        self,
+        variables: Mapping[str, ArrayLike],
+        parameters: Float[Array, " parameters"] | Sequence = (),
+    ) -> Float[Array, "terms ..."]:
+        """Each term's product, before any space derivative, at the given values of the variables."""
+        values = {**variables, **{p.name: parameters[i] for i, p in enumerate(self.parameters)}}
+        like = jnp.broadcast_arrays(*variables.values())[0]
+        # Products are gathered from a table of factors, so the program does not grow with them.
+        factors, table = self._factor_table
+        stacked = jnp.stack(
+            [jnp.broadcast_to(interpret(f, values), like.shape).astype(like.dtype) for f in factors]
+        )
+        return functools.reduce(jnp.multiply, (stacked[column] for column in table.T))
+
+    @functools.cached_property
+    def _factor_table(self) -> tuple[list[Expression], np.ndarray]:
+        places: dict[Expression, int] = {Product(): 0}
+        rows = [
+            [places.setdefault(Product((factor,)), len(places)) for factor in term.product.factors]
+            for term in self.terms
+        ]
+        width = max(1, *map(len, rows))
+        return list(places), np.array([row + [0] * (width - len(row)) for row in rows], np.int32)
+
+
+def bind(library: Library, scope: Scope) -> Basis:
+    """The library's terms over the variables in `scope`."""
+    if not isinstance(library, Library):
+        raise TypeError(
+            f"library must be a library such as Polynomial(3) or Terms('x', 'x*y'); got {library!r}."
+        )
+    return _bind(library, scope)
+
+
+@functools.lru_cache(maxsize=256)
+def _bind(library: Library, scope: Scope) -> Basis:
+    terms = (
+        Term(ordered(term.product, scope.names), term.derivative) for term in library.expand(scope)
+    )
+    basis = Basis(tuple(dict.fromkeys(terms)), scope, tuple(dict.fromkeys(library.unknowns())))
+    check_size(len(basis.terms))
+    if not basis.terms:
+        raise ValueError("library has no terms.")
+    for name in basis.names:
+        if basis.names.count(name) > 1:
+            raise ValueError(f"library has two different terms that are both spelt {name!r}.")
+    declared = [parameter.name for parameter in basis.parameters]
+    for name in declared:
+        if declared.count(name) > 1:
+            raise ValueError(f"library gives the parameter {name!r} two different bounds.")
+        if name in scope.names:
+            raise ValueError(f"library: the parameter {name!r} has the name of a variable.")
+        if name not in basis.symbols:
+            raise ValueError(f"library declares the parameter {name!r}, but no term uses it.")
+    return basis

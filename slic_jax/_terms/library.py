@@ -1,0 +1,248 @@
+"""Libraries of candidate terms. They describe terms; `Basis` ties them to named variables."""
+
+import abc
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import NamedTuple
+
+import jax
+
+from .expression import Call, Expression, Number, Product, Symbol, UserCall, product
+from .parsing import parse, suggestion
+
+MOST_TERMS = 1000
+
+
+class Term(NamedTuple):
+    """A product of factors, differentiated along the space axes in `derivative`, such as "xy"."""
+
+    product: Product
+    derivative: str = ""
+
+
+class Parameter(NamedTuple):
+    """An unknown constant inside terms, and its bounds."""
+
+    name: str
+    low: float
+    high: float
+
+
+class Scope(NamedTuple):
+    """The names that terms may use."""
+
+    variables: tuple[str, ...]
+    """What `Polynomial` and `Fourier` range over by default: states, velocities, inputs."""
+    extras: tuple[str, ...] = ()
+    """What enters only when asked for by name, such as `t`."""
+    axes: str = ""
+    """The space axes, for a PDE."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.variables + self.extras
+
+    def select(self, of: tuple[str, ...] | None) -> list[Symbol]:
+        for name in of or ():
+            if name not in self.names:
+                raise ValueError(
+                    f"library: of= names {name!r}, which is not a variable. {suggestion(name, self.names)}"
+                )
+        return [
+            Symbol(name)
+            for name in (self.variables if of is None else self.names)
+            if of is None or name in of
+        ]
+
+
+def check_size(count: int) -> None:
+    if count > MOST_TERMS:
+        raise ValueError(
+            f"library has {count:,} terms, and the limit is {MOST_TERMS:,}. "
+            "Lower its degree, or restrict it to some variables with of=."
+        )
+
+
+def whole_number(value: object, argument: str, least: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"{argument} must be a whole number; got {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{argument} must be at least {least}; got {value}.")
+    return int(value)
+
+
+def _name_tuple(of: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    return None if of is None else (of,) if isinstance(of, str) else tuple(of)
+
+
+class Library(abc.ABC):
+    """A set of candidate terms. `a + b` has the terms of both, and `a * b` all their products.
+
+    Libraries are immutable and hashable, and pass through `jit` as static values.
+    """
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
+
+    def _set(self, **fields: object) -> None:
+        self.__dict__.update(fields)
+
+    @abc.abstractmethod
+    def expand(self, scope: Scope) -> Iterable[Term]:
+        """The terms over the variables in `scope`. Repeats are removed later."""
+
+    def unknowns(self) -> tuple[Parameter, ...]:
+        """The unknown constants inside the terms."""
+        return ()
+
+    def __add__(self, other: "Library") -> "Library":
+        return (
+            _Joined(self, other, multiplied=False) if isinstance(other, Library) else NotImplemented
+        )
+
+    def __mul__(self, other: "Library") -> "Library":
+        return (
+            _Joined(self, other, multiplied=True) if isinstance(other, Library) else NotImplemented
+        )
+
+
+def _plain(*factors: Expression) -> Term:
+    return Term(product(*((factor, 1) for factor in factors)))
+
+
+@dataclass(frozen=True, init=False)
+class Polynomial(Library):
+    """All monomials up to `degree` in the variables listed in `of`, or in all of them."""
+
+    degree: int
+    constant: bool
+    of: tuple[str, ...] | None
+
+    def __init__(self, degree: int, constant: bool = True, of: Iterable[str] | None = None):
+        self._set(
+            degree=whole_number(degree, "degree", 0), constant=bool(constant), of=_name_tuple(of)
+        )
+
+    def expand(self, scope: Scope) -> Iterable[Term]:
+        variables = scope.select(self.of)
+        check_size(math.comb(len(variables) + self.degree, self.degree))
+        for degree in range(0 if self.constant else 1, self.degree + 1):
+            for factors in itertools.combinations_with_replacement(variables, degree):
+                yield _plain(*factors)
+
+
+@dataclass(frozen=True, init=False)
+class Fourier(Library):
+    """sin(k·v) and cos(k·v) for k up to `harmonics`, for each variable v in `of`, or all."""
+
+    harmonics: int
+    of: tuple[str, ...] | None
+
+    def __init__(self, harmonics: int, of: Iterable[str] | None = None):
+        self._set(harmonics=whole_number(harmonics, "harmonics", 1), of=_name_tuple(of))
+
+    def expand(self, scope: Scope) -> Iterable[Term]:
+        variables = scope.select(self.of)
+        check_size(2 * len(variables) * self.harmonics)
+        for k, variable in itertools.product(range(1, self.harmonics + 1), variables):
+            angle = variable if k == 1 else product((Number(float(k)), 1), (variable, 1))
+            yield from (_plain(Call("sin", angle)), _plain(Call("cos", angle)))
+
+
+def bounded(name: str, bounds: Sequence[float], argument: str = "parameters") -> Parameter:
+    """A parameter with checked bounds."""
+    try:
+        low, high = (float(bound) for bound in bounds)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"{argument}: the bounds of {name!r} must be two numbers, (low, high); got {bounds!r}."
+        ) from error
+    if not (math.isfinite(low) and math.isfinite(high) and low < high):
+        raise ValueError(
+            f"{argument}: the bounds of {name!r} must be finite and in the order (low, high); got {bounds!r}."
+        )
+    return Parameter(name, low, high)
+
+
+@dataclass(frozen=True, init=False)
+class Terms(Library):
+    """Terms written as text, such as `"1/r**2"`, `"cos(3*t)"` or `"x*y/(1 + a*x)"`.
+
+    Text may hold numbers, `pi`, variables, `t`, `+ - * / **` and the functions sin, cos, tan, exp,
+    log, sqrt, abs, sign, sinh, cosh, tanh, arcsin, arccos and arctan. It is parsed, never run.
+    `parameters` maps each unknown constant to its bounds; it is fitted with the choice of terms.
+    """
+
+    texts: tuple[str, ...]
+    parameters: tuple[Parameter, ...]
+
+    def __init__(self, *texts: str, parameters: Mapping[str, Sequence[float]] | None = None):
+        for text in texts:
+            if not isinstance(text, str):
+                raise TypeError(
+                    f"Terms takes each term as text, as in Terms('x', 'x*y'); got {text!r}."
+                )
+        self._set(
+            texts=texts, parameters=tuple(bounded(*item) for item in (parameters or {}).items())
+        )
+
+    def expand(self, scope: Scope) -> Iterable[Term]:
+        check_size(len(self.texts))
+        names = scope.names + tuple(parameter.name for parameter in self.parameters)
+        return (Term(parse(text, names)) for text in self.texts)
+
+    def unknowns(self) -> tuple[Parameter, ...]:
+        return self.parameters
+
+
+@dataclass(frozen=True, init=False)
+class Function(Library):
+    """One term computed by your own JAX `function` of scalars, and printed as `name`.
+
+    Its arguments are the variables listed in `of`. By default they are the variables that its own
+    arguments are named after: `Function("drag", lambda v: v * jnp.abs(v))` takes `v`.
+    """
+
+    name: str
+    function: Callable
+    of: tuple[str, ...]
+
+    def __init__(self, name: str, function: Callable, of: Iterable[str] | None = None):
+        if not isinstance(name, str) or not callable(function):
+            raise TypeError("Function takes a name and then a function, as in Function('drag', f).")
+        if of is None:
+            arguments = inspect.signature(function).parameters.values()
+            of = [argument.name for argument in arguments if argument.default is argument.empty]
+        self._set(name=name, function=function, of=_name_tuple(of))
+
+    def expand(self, scope: Scope) -> Iterable[Term]:
+        scope.select(self.of)
+        yield _plain(UserCall(self.name, tuple(Symbol(name) for name in self.of), self.function))
+
+
+@dataclass(frozen=True)
+class _Joined(Library):
+    left: Library
+    right: Library
+    multiplied: bool
+
+    def expand(self, scope: Scope) -> Iterable[Term]:
+        left, right = list(self.left.expand(scope)), list(self.right.expand(scope))
+        if not self.multiplied:
+            return left + right
+        check_size(len(left) * len(right) // 20)  # Repeats are dropped later; refuse the hopeless.
+        return (multiply(a, b) for a, b in itertools.product(left, right))
+
+    def unknowns(self) -> tuple[Parameter, ...]:
+        return self.left.unknowns() + self.right.unknowns()
+
+    def __repr__(self) -> str:
+        return f"({self.left!r} {'*' if self.multiplied else '+'} {self.right!r})"
+
+
+def multiply(a: Term, b: Term) -> Term:
+    return _plain(a.product, b.product)

@@ -1,0 +1,19 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+jax.config.update("jax_enable_x64", True)
+settings.register_profile("quick", max_examples=10, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    """The loaders of outside data, which tests read from a local folder and never download."""
+    if not os.path.isdir(os.environ.get("SLIC_JAX_DATA", "")):
+        pytest.skip("needs the outside data: set SLIC_JAX_DATA to a folder that holds it")
+    from slic_jax import datasets
+
+    return datasets
