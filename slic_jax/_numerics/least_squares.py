@@ -74,10 +74,8 @@ class Subset(eqx.Module):
     """Rows whose inner products give (ΘᵀΘ)⁻¹ over the support; zero outside it."""
     regressions: Float[Array, "terms terms"]
     """Element [i, j] is the coefficient of chosen term i when column j is fitted."""
-    novelty: Float[Array, " terms"]
-    """The squared length of the part of each column that the support cannot explain."""
-    alignment: Float[Array, " terms"]
-    """The inner product of that part with the residual."""
+    outside: Float[Array, "terms+1 terms+1"]
+    """The part of each column, and of the target, that the support cannot explain."""
 
     @staticmethod
     def of(problem: Float[Array, "terms+1 terms+1"], support: Bool[Array, " terms"]) -> "Subset":
@@ -94,16 +92,14 @@ class Subset(eqx.Module):
         short = short[rank]
         fitted = dual @ short[:, :terms].T
         outside = short * jnp.append(~chosen, True)
-        products = outside @ outside[-1]
         return Subset(
             support=support,
             coefficients=fitted[:, -1],
-            rss=products[-1],
+            rss=jnp.sum(outside[-1] ** 2),
             log_det=jnp.sum(log(jnp.diagonal(leading) ** 2)),
             dual=dual,
             regressions=fitted[:, :-1],
-            novelty=jnp.sum(outside[:-1] ** 2, axis=1),
-            alignment=products[:-1],
+            outside=outside,
         )
 
     @property
@@ -117,8 +113,8 @@ class Subset(eqx.Module):
         The last index stands for no term. Entries for impossible moves are meaningless.
         """
         variance = jnp.append(jnp.where(self.support, self.variances, 1), 1)[:, None]
-        novelty = jnp.append(jnp.where(self.support, 1, self.novelty), 1)
-        alignment = jnp.append(self.alignment, 0)
+        novelty = jnp.append(jnp.where(self.support, 1, jnp.sum(self.outside[:-1] ** 2, axis=1)), 1)
+        alignment = jnp.append(self.outside[:-1] @ self.outside[-1], 0)
         coefficient = jnp.append(self.coefficients, 0)[:, None]
         regression = jnp.pad(self.regressions, (0, 1))
         # Add j, then drop i from the larger model: neither step subtracts large numbers.

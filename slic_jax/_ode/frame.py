@@ -6,10 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import divide, magnitude, shifts
-from .._numerics.smoothing import smooth_channels
+from .._numerics.smoothing import robust_variance, smooth_channels
 from .._numerics.stencils import Nodes, Stencil, identities
 from .._terms.basis import Basis
 from .record import Record
+
+# The difference between quadratures on five and six points, per unit-gain sixth difference.
+QUADRATURE_ERROR = 0.23
 
 
 class Frame(eqx.Module):
@@ -51,6 +54,26 @@ class Frame(eqx.Module):
     def valid(self) -> Float[Array, " n"]:
         """One at each sample whose identity holds, and zero at breaks."""
         return (self.difference.weights[-1] != 0).astype(self.steps.dtype)
+
+    @property
+    def rough_samples(self) -> Float[Array, " n"]:
+        """One at each sample that has a sixth difference."""
+        return jnp.any(self.roughness.weights != 0, axis=0).astype(self.steps.dtype)
+
+    def mean(self, signals: Float[Array, "k n"]) -> Float[Array, " k"]:
+        return divide(jnp.sum(signals * self.valid, axis=1), jnp.sum(self.valid))
+
+    def spread(self, signals: Float[Array, "k n"]) -> Float[Array, " k"]:
+        """Each signal's variance over the record."""
+        return self.mean((signals - self.mean(signals)[:, None]) ** 2)
+
+    def input_variance(
+        self, jacobian: Float[Array, "variables states n"]
+    ) -> Float[Array, "states n"]:
+        """The variance that noise in the inputs puts into each identity."""
+        by_input = jacobian[len(jacobian) - len(self.inputs) :] * self.steps
+        squares = self.roughness.apply(self.inputs) ** 2
+        return jnp.tensordot(robust_variance(squares, self.rough_samples), by_input**2, 1)
 
     def variables(self, states: Float[Array, "states n"]) -> Float[Array, "variables n"]:
         """The states, their velocities in a second-order equation, and the inputs."""
@@ -105,9 +128,9 @@ class Frame(eqx.Module):
         self, signals: Float[Array, "k n"], weights: Array | float = 1.0
     ) -> Float[Array, " k"]:
         """The variance of the white noise that would make the signals this rough."""
-        counted = jnp.any(self.roughness.weights != 0, axis=0)
         return divide(
-            jnp.sum(weights * self.roughness.apply(signals) ** 2, axis=1), jnp.sum(counted)
+            jnp.sum(weights * self.roughness.apply(signals) ** 2, axis=1),
+            jnp.sum(self.rough_samples),
         )
 
     def distance_to_break(self) -> Float[Array, " n"]:

@@ -5,14 +5,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._numerics.arrays import divide, quantised, root, shifts
+from .._numerics.arrays import divide, epsilon, quantised, root, shifts
 from .._numerics.criteria import Criterion
 from .._numerics.prior import Prior
 from .._numerics.projection import bump, independent_share, project, similarity, widest_similar
 from .._numerics.regression import Fit, Rows
 from .._numerics.search import AbstractSearch
 from .._numerics.smoothing import robust_variance
-from .frame import Frame
+from .frame import QUADRATURE_ERROR, Frame
 import os
 
 K = lambda n, d: type(d)(os.environ.get(n, d))
@@ -22,8 +22,6 @@ _POWER = K("POW", 4)
 _RADIANS = K("RAD", 1.6)
 _PAPER_POWER = 10
 _PAPER_HALF_WIDTHS = range(10, 61, 5)
-# The difference between quadratures on five and six points, per unit-gain sixth difference.
-_QUADRATURE_ERROR = 0.23
 # The excess over the predicted residual that the prediction's own roughness can account for.
 _ADEQUATE_RATIO = 3.0
 
@@ -55,13 +53,12 @@ class Windows(eqx.Module):
 
 def frequency(frame: Frame, smooth: Float[Array, "states n"]) -> Float[Array, ""]:
     """The signal's root-mean-square frequency in radians per sample, averaged over the states."""
-    linked = frame.steps > 0
-    mean = lambda x: divide(jnp.sum(x * linked, axis=1, keepdims=True), jnp.sum(linked))
-    spread = mean((smooth - mean(smooth)) ** 2)
-    moving = spread > (100 * jnp.finfo(spread.dtype).eps) ** 2
-    squares = divide(mean((shifts(smooth, range(1, 2))[0] - smooth) ** 2), spread)
-    # A channel that is mostly noise would otherwise set the width for all.
-    trust = moving * divide(spread, mean((frame.states - mean(frame.states)) ** 2)) ** 2
+    spread = frame.spread(smooth)
+    squares = divide(frame.mean((shifts(smooth, range(1, 2))[0] - smooth) ** 2), spread)
+    # A channel that is constant or mostly noise must not set the frequency for all.
+    trust = (spread > (100 * epsilon(spread)) ** 2) * divide(
+        spread, frame.spread(frame.states)
+    ) ** 2
     return root(divide(jnp.sum(trust * squares), jnp.sum(trust)))
 
 
@@ -143,7 +140,7 @@ class WeakForm(eqx.Module):
         leaves a few large errors that act like independent ones.
         """
         frame = self.frame
-        error = _QUADRATURE_ERROR * frame.roughness.apply(jax.lax.stop_gradient(self.smooth))
+        error = QUADRATURE_ERROR * frame.roughness.apply(jax.lax.stop_gradient(self.smooth))
         excess = jnp.maximum(error**2 - 12 * robust_variance(error**2, frame.valid)[:, None], 0)
         return root(jnp.sum(self.windows(error) ** 2 + self.windows.squared(excess), axis=1))
 
@@ -165,13 +162,12 @@ class WeakForm(eqx.Module):
         )
         fit = prior.regress(rows_at, frame.basis.bounds, criterion, search, frame.rate_units)
 
-        jacobian = frame.jacobian(variables, fit.parameters, fit.coefficients) * frame.steps
+        jacobian = frame.jacobian(variables, fit.parameters, fit.coefficients)
         variance = divide(noise[:, None], frame.weights)
-        by_state, by_velocity, by_input = jnp.split(
-            jacobian**2, [len(noise), frame.order * len(noise)]
+        by_state, by_velocity, _ = jnp.split(
+            (jacobian * frame.steps) ** 2, [len(noise), frame.order * len(noise)]
         )
-        carried = jnp.sum(by_state * variance[:, None], axis=0)
-        carried += jnp.tensordot(frame.mean_square_roughness(frame.inputs), by_input, 1)
+        carried = jnp.sum(by_state * variance[:, None], axis=0) + frame.input_variance(jacobian)
         predicted = windows.squared(variance, frame.order) + windows.squared(carried)
         if frame.order == 2:
             predicted += windows.squared(jnp.sum(by_velocity * variance[:, None], axis=0), 1)
