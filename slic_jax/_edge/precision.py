@@ -1,6 +1,7 @@
 """Run in float64 when the input is concrete, and in the input's own dtype when it is traced."""
 
 import contextlib
+import contextvars
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +12,29 @@ import numpy as np
 from jaxtyping import Array
 
 Tree = TypeVar("Tree")
+
+
+_CONCRETE = contextvars.ContextVar("concrete", default=False)
+
+
+@contextlib.contextmanager
+def _concrete(value: bool) -> Iterator[None]:
+    token = _CONCRETE.set(value)
+    try:
+        yield
+    finally:
+        _CONCRETE.reset(token)
+
+
+@functools.cache
+def _quick_compilation() -> dict[str, Any]:
+    """An option that halves compile time on CPU at no cost in speed, in the versions that have it."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: (), compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
 
 
 def is_traced(value: Any) -> bool:
@@ -29,10 +53,21 @@ def kernel(function: Callable | None = None, *, static: tuple[str, ...] = ()) ->
 
     @functools.wraps(function)
     def precise(*args: Any, **kwargs: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), _concrete(False):
             return function(*args, **kwargs)
 
-    return jax.jit(precise, static_argnames=static)
+    portable = jax.jit(precise, static_argnames=static)
+    quick = functools.cache(
+        lambda: jax.jit(precise, static_argnames=static, compiler_options=_quick_compilation())
+    )
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        # Only an outermost `jit` may set compiler options.
+        outermost = _CONCRETE.get() and namespace(args, kwargs) is np
+        return (quick() if outermost else portable)(*args, **kwargs)
+
+    return call
 
 
 def _is_float(leaf: Any) -> bool:
@@ -91,5 +126,5 @@ def precision_for(*inputs: Any) -> Iterator[Precision]:
     wide = jax.default_backend() != "tpu"
     narrow = wide and not jax.config.jax_enable_x64  # pyright: ignore
     # Leaving any enclosing trace first makes it safe to switch float64 on inside a 32-bit `jit`.
-    with jax.core.eval_context(), jax.enable_x64(wide):
+    with jax.core.eval_context(), jax.enable_x64(wide), _concrete(True):
         yield Precision(np.dtype(np.float64 if wide else np.float32), narrow)

@@ -43,21 +43,27 @@ def stamps_and_steps(t: Any, length: int, argument: str = "t") -> tuple[Any, Any
         raise ValueError(
             f"{argument} has {len(t)} times for {length} samples: index {min(len(t), length)} has no match."
         )
-    steps = xp.diff(t)
-    if xp is not np:
-        return t, steps
+    steps = xp.diff(increasing_times(t, argument))
+    return _unrounded(t, steps, float(resolution)) if xp is np else (t, steps)
+
+
+def increasing_times(t: Any, argument: str = "t") -> Any:
+    """A vector of times, checked to be finite and increasing if it is concrete."""
+    t = seconds(t, argument)
+    if t.ndim != 1 or not len(t):
+        raise ValueError(f"{argument} must be a vector of times; it has shape {t.shape}.")
     require_finite(t, argument)
-    if (steps <= 0).any():
-        bad = int(np.argmax(steps <= 0)) + 1
+    if not is_traced(t) and (stalled := np.diff(t) <= 0).any():
+        bad = int(np.argmax(stalled)) + 1
         fault = (
             "repeats the time before it"
-            if steps[bad - 1] == 0
+            if t[bad] == t[bad - 1]
             else "is earlier than the time before it"
         )
         raise ValueError(
             f"{argument} must increase, but {argument}[{bad}] = {t[bad]:g} (index {bad}) {fault}."
         )
-    return _unrounded(t, steps, float(resolution))
+    return t
 
 
 def _unrounded(

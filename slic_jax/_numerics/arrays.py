@@ -36,6 +36,14 @@ def magnitude(x: Array, axis: int = -1) -> Array:
     return jnp.where(size > 0, size, 1)
 
 
+def explained_share(residuals: Float[Array, "... n"], targets: Float[Array, "... n"]) -> Array:
+    """One minus the ratio of their sums of squares; one if the targets are all zero."""
+    unit = magnitude(targets)[..., None]
+    return 1 - divide(
+        jnp.sum((residuals / unit) ** 2, axis=-1), jnp.sum((targets / unit) ** 2, axis=-1)
+    )
+
+
 def shifts(x: Float[Array, "... n"], offsets: range) -> list[Float[Array, "... n"]]:
     """For each offset, the array whose element i is `x[..., i + offset]`, zero beyond the ends."""
     reach, length = max(-offsets[0], offsets[-1], 0), x.shape[-1]

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 State = TypeVar("State")
@@ -48,5 +49,12 @@ def iterate(
 def only_if(needed: Bool[Array, ""], step: Callable[[State], State], state: State) -> State:
     """Apply `step` if `needed`. With concrete data a step that is not needed is never compiled."""
     if isinstance(needed, jax.core.Tracer):
-        return jax.lax.cond(needed, step, lambda same: same, state)
+        # Under `vmap` a `cond` would always run the step; a loop runs it only if some member needs it.
+        once = lambda carry: (jnp.zeros_like(needed), step(carry[1]))
+        return iterate(once, lambda carry: carry[0], (needed, state), 1)[1]
     return step(state) if needed else state
+
+
+def select(condition: Bool[Array, "..."], chosen: State, otherwise: State) -> State:
+    """`jnp.where` over whole pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

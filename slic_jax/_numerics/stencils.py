@@ -5,6 +5,8 @@ breaks (the end of a run, a long gap, padding). No stencil reaches across a brea
 and irregular times need no other treatment.
 """
 
+import functools
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -36,25 +38,29 @@ class Stencil(eqx.Module):
         return Stencil(self.weights * factor, self.offsets)
 
 
-def _pair_gaps(
-    positions: Float[Array, "k ..."], present: Bool[Array, "k ..."]
-) -> tuple[Bool[Array, "k k ..."], Float[Array, " k ..."]]:
-    """Which pairs of nodes count, and the barycentric weights 1 / Π_j (t_k − t_j)."""
-    others = ~np.eye(len(positions), dtype=bool).reshape(
-        len(positions), -1, *[1] * (present.ndim - 1)
+def _products_of_others(
+    positions: Float[Array, "k ..."], present: Bool[Array, "k ..."], at: Float[Array, "..."]
+) -> Float[Array, "..."]:
+    """For each node k, the product of (at[k] − t_j) over the other present nodes j."""
+    index = np.arange(len(positions)).reshape(-1, *[1] * (positions.ndim - 1))
+    factors = (
+        jnp.where((index != j) & present[j], at - positions[j], 1) for j in range(len(positions))
     )
-    paired = others & present[None]
-    gaps = jnp.where(paired & present[:, None], positions[:, None] - positions[None], 1)
-    return paired, present / jnp.prod(gaps, axis=1)
+    return functools.reduce(jnp.multiply, factors)
+
+
+def _barycentric(
+    positions: Float[Array, "k ..."], present: Bool[Array, "k ..."]
+) -> Float[Array, "k ..."]:
+    """The weights 1 / Π_j (t_k − t_j), and zero for an absent node."""
+    return present / jnp.where(present, _products_of_others(positions, present, positions), 1)
 
 
 def lagrange(
     positions: Float[Array, "k ..."], present: Bool[Array, "k ..."], at: Float[Array, "q ..."]
 ) -> Float[Array, "q k ..."]:
     """The weight of each present node in the interpolating polynomial's value at each point."""
-    paired, barycentric = _pair_gaps(positions, present)
-    factors = jnp.where(paired, (at[:, None] - positions)[:, None], 1)
-    return barycentric * jnp.prod(factors, axis=2)
+    return _barycentric(positions, present) * _products_of_others(positions, present, at[:, None])
 
 
 class Nodes(eqx.Module):
@@ -92,7 +98,7 @@ class Nodes(eqx.Module):
 
     def slope(self) -> Stencil:
         """The first derivative of the interpolating polynomial at each sample."""
-        _, barycentric = _pair_gaps(self.positions, self.present)
+        barycentric = _barycentric(self.positions, self.present)
         centre = self.offsets.index(0)
         weights = -divide(barycentric, barycentric[centre] * self.positions)
         return Stencil(weights.at[centre].set(-jnp.sum(weights, axis=0)), self.offsets)
@@ -102,7 +108,7 @@ class Nodes(eqx.Module):
 
         It is zero at samples with fewer nodes than the best placed samples have.
         """
-        _, barycentric = _pair_gaps(self.positions, self.present)
+        barycentric = _barycentric(self.positions, self.present)
         barycentric = barycentric / magnitude(barycentric, axis=0)
         count = jnp.sum(self.present, axis=0)
         scale = (count == jnp.max(count)) / root(jnp.sum(barycentric**2, axis=0))

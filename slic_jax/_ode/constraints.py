@@ -45,7 +45,11 @@ class Splines(eqx.Module):
     @property
     def per_block(self) -> int:
         span = 2 * self.lead + 2
-        return max(math.ceil(span / self.stride) - 1, K("BLK", 18) // self.states)
+        return max(
+            math.ceil(span / self.stride) - 1,
+            K("BLK", 18) // self.states,
+            math.ceil(2 * self.halo / self.stride),
+        )
 
     @property
     def block_samples(self) -> int:
@@ -61,21 +65,37 @@ class Splines(eqx.Module):
             pad_to(rows, blocks * self.per_block).reshape(*rows.shape[:-1], blocks, -1), -2, 0
         )
 
-    def framed(self, values: Float[Array, "... n"]) -> Float[Array, "... blocks span"]:
-        """The samples that each block of rows reads."""
-        blocks, size = self.blocks(values.shape[-1]), self.block_samples
-        halves = pad_to(values, (blocks + 1) * size + self.lead, self.lead)[
-            ..., : (blocks + 1) * size
-        ]
-        halves = halves.reshape(*values.shape[:-1], blocks + 1, size)
-        return jnp.concatenate([halves[..., :-1, :], halves[..., 1:, :]], axis=-1)
+    @property
+    def halo(self) -> int:
+        """How far the stencils reach."""
+        return 3 * self.order
 
-    def matrix(self, dtype: jnp.dtype) -> Float[Array, "per_block span"]:
-        """One block's test functions over the samples that it reads."""
-        first = self.lead - len(self.kernel) // 2
-        starts = first + self.stride * np.arange(self.per_block)
-        room = 2 * self.block_samples - len(self.kernel)
-        return jnp.asarray([np.pad(self.kernel, (start, room - start)) for start in starts], dtype)
+    def framed(self, values: Float[Array, "... n"]) -> Float[Array, "... blocks+1 span"]:
+        """Stretches of samples, each read by two adjacent blocks of rows, with a halo on each side."""
+        size, stretches = self.block_samples, self.blocks(values.shape[-1]) + 1
+        padded = pad_to(values, (stretches + 1) * size, self.lead + self.halo)
+        parts = padded.reshape(*values.shape[:-1], stretches + 1, size)
+        return jnp.concatenate([parts[..., :-1, :], parts[..., 1:, : 2 * self.halo]], axis=-1)
+
+    def matrix(self, dtype: jnp.dtype) -> Float[Array, "2 per_block span"]:
+        """The test functions over one framed stretch: of the block before it, and of its own."""
+        centres = self.lead + self.halo + self.stride * np.arange(-self.per_block, self.per_block)
+        tap = (
+            np.arange(self.block_samples + 2 * self.halo) - centres[:, None] + len(self.kernel) // 2
+        )
+        values = np.where(
+            (tap >= 0) & (tap < len(self.kernel)), self.kernel.take(tap, mode="clip"), 0
+        )
+        return jnp.asarray(values.reshape(2, self.per_block, -1), dtype)
+
+    def ripple(self, defects: Float[Array, "states n"]) -> Float[Array, "states n"]:
+        """The change of the states behind these defects, less all that the splines resolve."""
+        offsets = np.arange(-6 * self.stride, 6 * self.stride + 1)
+        slow = np.sinc(K("CUT", 0.5) * offsets / self.stride) * np.hanning(len(offsets))
+        response = (offsets == 0) - slow / slow.sum()
+        for _ in range(self.order):
+            response = np.cumsum(response)
+        return project(defects, jnp.asarray(np.roll(response, 1)[::-1], defects.dtype), 1)
 
 
 class Constraints(eqx.Module):
@@ -101,48 +121,32 @@ class Constraints(eqx.Module):
     ) -> tuple[Float[Array, "blocks size size"], Float[Array, "blocks size size"]]:
         """C's diagonal blocks and those below them. Within a block, rows go equation by equation."""
         frame, splines, states = self.frame, self.splines, len(self.noise)
-        tests = splines.matrix(self.noise.dtype)
+        size, inner = states * splines.per_block, slice(splines.halo, -splines.halo)
 
+        # Axes: stretch, block (previous or own), equation, window, state, sample.
         def through(stencil: Stencil, weights: Array) -> Array:
-            return Stencil(
-                splines.framed(stencil.weights)[:, :, None, None, None], stencil.offsets
-            ).transpose(weights)
+            framed = splines.framed(stencil.weights)[:, :, None, None, None, None]
+            return Stencil(framed, stencil.offsets).transpose(weights)
 
-        # Axes: block, equation, window, state, sample.
-        tests = tests[:, None]
-        jacobian = splines.framed(self.jacobian).transpose(2, 1, 0, 3)[:, :, None]
+        tests = splines.matrix(self.noise.dtype)[:, None, :, None]
+        jacobian = splines.framed(self.jacobian).transpose(2, 1, 0, 3)[:, None, :, None]
         integral = through(frame.integral, tests)
         own = jnp.eye(states, dtype=tests.dtype)[:, None, :, None]
         operator = own * through(frame.difference, tests) - integral * jacobian[..., :states, :]
         if frame.slope is not None:
             operator -= through(frame.slope, integral * jacobian[..., states : 2 * states, :])
-        spread = lambda variance: splines.framed(root(variance)).swapaxes(0, 1)[:, None, None]
-        slack = tests * spread(self.slack).swapaxes(1, 3)
-        operator = operator * spread(self.noise)
+        spread = splines.framed(root(self.noise)).swapaxes(0, 1)[:, None, None, None]
+        operator = (operator * spread)[..., inner].reshape(len(operator), 2 * size, -1)
+        products = operator @ operator.swapaxes(1, 2)
+        diagonal = products[:-1, size:, size:] + products[1:, :size, :size]
 
-        size = states * splines.per_block
-        half = splines.block_samples
-
-        def products(left: Array, right: Array, left_slack: Array, right_slack: Array) -> Array:
-            flat = lambda block: block.reshape(len(block), size, -1)
-            direct = jnp.einsum("bemxs,bekxs->bemk", left_slack, right_slack)[:, :, :, None] * own
-            return flat(left) @ flat(right).swapaxes(1, 2) + flat(direct)
-
-        diagonal = products(operator, operator, slack, slack)
-        below = products(
-            operator[1:, ..., :half],
-            operator[:-1, ..., half:],
-            slack[1:, ..., :half],
-            slack[:-1, ..., half:],
-        )
+        # Slack matters only at low frequencies, where lumping it on the diagonal is exact.
+        slack = splines.rows(self.slack).reshape(-1, size) / splines.stride
         # Rows cut by a break can be dependent, and rows in the padding are empty.
         variance = jnp.diagonal(diagonal, axis1=1, axis2=2)
-        jitter = jnp.where(
-            variance > 0, max(K("JIT", 16.0) * epsilon(variance), 1e-12) * variance, 1
-        )
-        return diagonal + jitter[..., None] * jnp.eye(size, dtype=jitter.dtype), jnp.pad(
-            below, ((0, 1), (0, 0), (0, 0))
-        )
+        jitter = jnp.where(variance > 0, K("JIT", 16.0) * epsilon(variance) * variance, 1)
+        lumped = (slack + jitter)[..., None] * jnp.eye(size, dtype=jitter.dtype)
+        return diagonal + lumped, products[1:, size:, :size]
 
     def pull_back(self, multipliers: Float[Array, "blocks size"]) -> tuple[Array, Array]:
         """Lᵀ Φᵀ λ and Φᵀ λ. Times Σ and Q these are the estimates of ε and w."""

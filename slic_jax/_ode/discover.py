@@ -1,23 +1,27 @@
-"""The entry point for ODEs."""
+"""The entry points for ODEs."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._edge import arguments
 from .._edge.knowledge import Libraries, TermNames, TermValues, basis_and_prior
-from .._edge.precision import is_traced, kernel, precision_for
+from .._edge.precision import kernel, namespace, precision_for
+from .._numerics.arrays import magnitude
 from .._numerics.criteria import Criterion
 from .._numerics.prior import Prior
 from .._numerics.regression import Fit
 from .._numerics.search import AbstractSearch, BestSubset
 from .._numerics.thresholding import ThresholdSweep
-from .._terms.basis import Basis
-from .._terms.library import Polynomial, Scope
+from .._pointwise.fitting import fit_points, paired
+from .._terms.basis import Basis, bind
+from .._terms.library import Library, Polynomial
+from .failure import require_success
 from .frame import Frame
-from .mending import mend
+from .joint import refine
+from .mending import Repairs, mend
 from .model import ODEModel
 from .reading import read
 from .record import Record, pack
@@ -25,53 +29,181 @@ from .weak import WeakForm
 
 
 @kernel(static=("order", "paper", "criterion"))
-def _weak_fit(record, basis, prior, search, order, paper, criterion):
-    frame = Frame.of(record, basis, order)
-    form = WeakForm.of(frame, paper)
-    return form.fit(prior, criterion, search), frame.channel_units[: len(frame.states)], form
+def _weak_fit(
+    record: Record,
+    basis: Basis,
+    prior: Prior,
+    search: AbstractSearch,
+    order: int,
+    paper: bool,
+    criterion: Criterion,
+) -> tuple[Fit, Float[Array, " variables"], WeakForm]:
+    form = WeakForm.of(Frame.of(record, basis, order), paper)
+    frame = form.frame
+    scales = (magnitude(frame.variables(form.smooth) * frame.valid) * frame.variable_units)[
+        : order * len(frame.states)
+    ]
+    return form.fit(prior, criterion, search), scales, form
+
+
+def _pipeline(
+    record: Record,
+    basis: Basis,
+    prior: Prior,
+    search: AbstractSearch,
+    order: int,
+    method: str,
+    criterion: Criterion,
+) -> tuple[Fit, Float[Array, " variables"], Repairs]:
+    """The stages in turn. On concrete data, only those that it needs are compiled."""
+    record, repairs = mend(record)
+    fit, scales, form = _weak_fit(record, basis, prior, search, order, method == "paper", criterion)
+    return refine(form, fit, prior, criterion) if method == "auto" else fit, scales, repairs
+
+
+_traced_pipeline = kernel(_pipeline, static=("order", "method", "criterion"))
 
 
 def discover(
-    x,
-    t=None,
+    x: Any,
+    t: Any = None,
     *,
-    library=Polynomial(3),
-    names=None,
-    order=1,
-    inputs=None,
-    criterion="slic",
-    method="auto",
-    search=None,
-    weights=None,
-    require=None,
-    forbid=None,
-    fix=None,
-    known=None,
-):
+    library: Libraries = Polynomial(3),
+    names: Iterable[str] | None = None,
+    order: int = 1,
+    inputs: Mapping[str, Any] | None = None,
+    criterion: str | Criterion = "slic",
+    method: str = "auto",
+    search: AbstractSearch | None = None,
+    weights: Any = None,
+    derivatives: Any = None,
+    require: TermNames = None,
+    forbid: TermNames = None,
+    fix: TermValues = None,
+    known: TermValues = None,
+) -> ODEModel:
+    """Find the ordinary differential equations behind measured runs.
+
+    Args:
+        x: An array of shape `(time, states)`, `(time,)` or `(runs, time, states)`, a DataFrame, or
+            a list of runs of any lengths. NaN marks a missing cell.
+        t: The step, the sample times, or a list with one of those for each run. Dates and durations
+            count in seconds. For a DataFrame it can name a column, and defaults to the index.
+        library: The candidate terms, or a dict with a library for each state's equation.
+        names: A name for each state. The default is a DataFrame's columns, or x, y, z.
+        order: 2 finds second derivatives from positions alone, with velocities such as `x_t` as
+            variables of the library.
+        inputs: Measured signals that enter the library and get no equation, by name. Each is a
+            signal or a constant, or a list with one of those for each run.
+        criterion: `"slic"`, `"aic"`, `"aicc"`, `"hqic"`, `"bic"`, `"kic"`, `"bc"`, or a function
+            of a `Candidate` that returns its score.
+        method: `"auto"` is the most accurate, `"weak"` the fastest, and `"paper"` the published
+            pipeline.
+        search: How the weak form picks terms. The default is `BestSubset()`, or `ThresholdSweep()`
+            for `"paper"`. With `"auto"` that choice is only the starting point.
+        weights: Relative inverse variances, for each run, sample or cell. Zero leaves data out.
+        derivatives: Measured first derivatives, shaped like `x`. They are regressed on the library
+            sample by sample, and `method` plays no part.
+        require: Terms that must appear: `{"x": ["y"]}`, or a list for all equations.
+        forbid: Terms that must not appear, in the same form.
+        fix: Coefficients that are given: `{"v": {"x": -400}}`.
+        known: Whole equations that are given: `{"x": "v"}` or `{"x": {"v": 1.0}}`.
+
+    Returns:
+        The model. Under `jit` or `vmap` unusable data gives `ok=False` and NaN coefficients;
+        otherwise it raises an error that names the cause.
+    """
     method = arguments.one_of(method, arguments.METHODS, "method")
     order, criterion = arguments.derivative_order(order), arguments.criterion_from(criterion)
-    search = arguments.search_from(
-        search or (ThresholdSweep() if method == "paper" else BestSubset())
-    )
+    if search is None:
+        search = ThresholdSweep() if method == "paper" else BestSubset()
+    search = arguments.search_from(search)
+    if derivatives is not None and order != 1:
+        raise ValueError(
+            "derivatives are first derivatives, so order must be 1. Add the velocities to x as states."
+        )
     data = read(x, t, names, inputs, weights)
-    velocities = tuple(f"{name}_t" for name in data.names) if order == 2 else ()
-    variables = data.names + velocities + data.inputs
-    arguments.require_distinct(variables)
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)
-    scope = Scope(variables, () if "t" in variables else ("t",))
     basis, prior = basis_and_prior(
-        library, scope, list(zip(data.names, equations)), require, forbid, fix, known
+        library, data.scope(order), list(zip(data.names, equations)), require, forbid, fix, known
     )
-    with precision_for(data.runs, search, basis.captured()) as precision:
-        record, prior = precision.cast((pack(data.runs, len(data.names)), prior))
-        record, repairs = mend(record)
-        fit, scales, form = _weak_fit(
-            record, basis, prior, search, order, method == "paper", criterion
-        )
-        if method == "auto":
-            from .joint import refine
-
-            fit = refine(form, fit, prior, criterion)
+    points = (
+        None if derivatives is None else paired(data, derivatives, "derivatives", len(data.names))
+    )
+    operands = data.runs, points, search, basis.captured()
+    with precision_for(operands) as precision:
+        if points is None:
+            record, prior = precision.cast((pack(data.runs, len(data.names)), prior))
+            pipeline = _traced_pipeline if namespace(operands) is jnp else _pipeline
+            fit, scales, repairs = pipeline(record, basis, prior, search, order, method, criterion)
+        else:
+            fit, scales, repairs = fit_points(
+                *precision.cast((points, prior)), basis, criterion, search
+            )
+            scales = scales[: len(data.names)]
+        require_success(fit, basis, data)
         return precision.hand_back(
-            ODEModel(fit, basis, equations, data.remarks, data.names, order, scales, repairs)
+            ODEModel(fit, basis, equations, data.remarks, repairs, data.names, order, scales)
         )
+
+
+class WeakRows(NamedTuple):
+    """The linear problem `y ≈ theta @ coefficients`, in the user's units."""
+
+    theta: Float[Array, "rows terms"]
+    y: Float[Array, "rows equations"]
+    terms: tuple[str, ...]
+    window: Float[Array, ""]
+    """The test function's full width, in samples."""
+
+
+@kernel(static=("order", "paper"))
+def _weak_rows(
+    record: Record, basis: Basis, half_width: Array | None, order: int, paper: bool
+) -> tuple:
+    form = WeakForm.of(Frame.of(mend(record)[0], basis, order), paper, half_width)
+    width = jnp.sum(form.windows.kernel > 0) + 2
+    return (
+        form.columns(jnp.zeros(0)).T,
+        form.targets.T * form.frame.rate_units,
+        width.astype(record.steps.dtype),
+    )
+
+
+def weak_form(
+    x: Any,
+    t: Any = None,
+    *,
+    library: Library = Polynomial(3),
+    names: Iterable[str] | None = None,
+    order: int = 1,
+    inputs: Mapping[str, Any] | None = None,
+    window: str | int = "auto",
+) -> WeakRows:
+    """Project the data and the library on test functions, for use with `sparse_regression`.
+
+    `window` is `"auto"` for the width that `discover` takes from the data, `"ssim"` for the paper's
+    test functions and rule, or a full width of 5 to 121 samples for the paper's test functions.
+    The other arguments are those of `discover`. Rows overlap, so they are not independent, and
+    rows that lie outside the runs are zero.
+    """
+    order, half_width = arguments.derivative_order(order), None
+    if isinstance(window, str):
+        window = arguments.one_of(window, ("auto", "ssim"), "window")
+    elif 5 <= window <= 121:
+        half_width = (window - 1) / 2
+    else:
+        raise ValueError(f"window must be 'auto', 'ssim' or from 5 to 121 samples; got {window}.")
+    data = read(x, t, names, inputs, None)
+    basis = bind(library, data.scope(order))
+    if basis.parameters:
+        raise ValueError(
+            "library has unknown parameters, so its columns are not fixed. Use discover."
+        )
+    with precision_for(data.runs, basis.captured()) as precision:
+        record = precision.cast(pack(data.runs, len(data.names)))
+        half_width = None if half_width is None else precision.dtype.type(half_width)
+        theta, y, width = precision.hand_back(
+            _weak_rows(record, basis, half_width, order, window != "auto")
+        )
+    return WeakRows(theta, y, basis.names, width)

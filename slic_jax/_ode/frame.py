@@ -37,10 +37,10 @@ class Frame(eqx.Module):
     order: int = eqx.field(static=True)
 
     @staticmethod
-    def of(record: Record, basis: Basis, order: int) -> "Frame":
+    def of(record: Record, basis: Basis, order: int, units: Array | None = None) -> "Frame":
         time_unit = divide(jnp.sum(record.steps), jnp.sum(record.steps > 0))
         steps = divide(record.steps, time_unit)
-        units = magnitude(record.values)
+        units = magnitude(record.values) if units is None else units
         values, states = record.values / units[:, None], len(record.weights)
         nodes = Nodes.around(steps, range(-3, 4))
         return Frame(
@@ -85,15 +85,18 @@ class Frame(eqx.Module):
             [states, jnp.where(moving, self.slope.apply(states), 1), self.inputs]
         )
 
+    @property
+    def variable_units(self) -> Float[Array, " variables"]:
+        positions, inputs = jnp.split(self.channel_units, [len(self.states)])
+        return jnp.concatenate(
+            [positions, *[positions / self.time_unit] * (self.order - 1), inputs]
+        )
+
     def library(
         self, variables: Float[Array, "variables n"], parameters: Array
     ) -> Float[Array, "terms n"]:
         """The terms, in the user's units."""
-        positions, inputs = jnp.split(self.channel_units, [len(self.states)])
-        units = jnp.concatenate(
-            [positions, *[positions / self.time_unit] * (self.order - 1), inputs]
-        )
-        named = dict(zip(self.basis.scope.variables, variables * units[:, None]))
+        named = dict(zip(self.basis.scope.variables, variables * self.variable_units[:, None]))
         return self.basis.evaluate({"t": self.times} | named, parameters)
 
     @property
@@ -108,21 +111,20 @@ class Frame(eqx.Module):
         coefficients: Float[Array, "terms states"],
     ) -> Float[Array, "variables states n"]:
         """The derivative of the right side, given the user's coefficients, by each variable."""
-        rates = lambda v: (coefficients / self.rate_units).T @ self.library(v, parameters)
+        library = jax.linearize(lambda v: self.library(v, parameters), variables)[1]
         directions = jnp.eye(len(variables), dtype=variables.dtype)[..., None]
-        along = lambda direction: jax.jvp(
-            rates, (variables,), (jnp.broadcast_to(direction, variables.shape),)
-        )[1]
+        scaled = (coefficients / self.rate_units).T
+        slopes = jax.lax.map(
+            lambda along: scaled @ library(jnp.broadcast_to(along, variables.shape)), directions
+        )
         # A term such as sqrt(x) has no slope at zero.
-        return jnp.nan_to_num(jax.vmap(along)(directions), posinf=0, neginf=0)
+        return jnp.nan_to_num(slopes, posinf=0, neginf=0)
 
-    def smoothed(
-        self, signals: Float[Array, "k n"], order: int, cutoff: Array | None = None
-    ) -> Float[Array, "k n"]:
+    def smoothed(self, signals: Float[Array, "k n"], order: int) -> Float[Array, "k n"]:
         """Smooth across the whole record, after shifting the runs so that they join without jumps."""
         before = lambda x: shifts(x, range(-1, 0))[0]
         jumps = jnp.cumsum(jnp.where(before(self.steps) > 0, 0, signals - before(signals)), axis=1)
-        return jumps + smooth_channels(signals - jumps, order, cutoff)
+        return jumps + smooth_channels(signals - jumps, order)
 
     def mean_square_roughness(
         self, signals: Float[Array, "k n"], weights: Array | float = 1.0
@@ -132,6 +134,26 @@ class Frame(eqx.Module):
             jnp.sum(weights * self.roughness.apply(signals) ** 2, axis=1),
             jnp.sum(self.rough_samples),
         )
+
+    def with_midpoints(self, signals: Float[Array, "k n"]) -> Float[Array, "k 2*n"]:
+        """The signals with an interpolated value after each sample."""
+        nodes = Nodes.around(self.steps, range(-2, 4), thinned=True)
+        halfway = nodes.integral(self.steps[None] / 2, jnp.ones_like(self.steps[None])).apply(
+            signals
+        )
+        return jnp.stack([signals, halfway], axis=-1).reshape(len(signals), 2 * len(self.steps))
+
+    def halved(self) -> "Frame":
+        """The frame with a sample inserted halfway along every step."""
+        steps = self.steps * self.time_unit / 2
+        record = Record(
+            self.with_midpoints(jnp.concatenate([self.states, self.inputs]))
+            * self.channel_units[:, None],
+            jnp.stack([self.times, self.times + steps], axis=-1).ravel(),
+            jnp.repeat(steps, 2),
+            jnp.repeat(self.weights, 2, axis=1),
+        )
+        return Frame.of(record, self.basis, self.order, self.channel_units)
 
     def distance_to_break(self) -> Float[Array, " n"]:
         """How many identities lie between each one and the nearest break, itself included."""

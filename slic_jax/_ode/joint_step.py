@@ -47,12 +47,19 @@ class Verdict(NamedTuple):
     slack_freedom: Float[Array, " states"]
     """The degrees of freedom behind `slack_ratio`."""
 
+    @staticmethod
+    def blank(like: Estimate) -> "Verdict":
+        by_term, by_state = jnp.zeros_like(like.coefficients), jnp.zeros_like(like.states[:, 0])
+        rivals = Rivals(by_term.T, by_term.T, by_term.T.astype(jnp.int32))
+        return Verdict(by_term, 0 * like.parameters, rivals, *[by_state[0]] * 2, *[by_state] * 3)
+
 
 class JointProblem(eqx.Module):
     """What stays fixed while the joint fit iterates."""
 
     frame: Frame
     splines: Splines
+    measured: Bool[Array, " n"]
     noise: Float[Array, "states n"]
     """The variance of each sample, up to a factor for each state."""
     slack: Float[Array, "states n"]
@@ -105,7 +112,8 @@ class JointProblem(eqx.Module):
             own_slack + frame.valid * known_slack,
         )
         defect = frame.difference.apply(now.states) - frame.integral.apply(rates)
-        target = defect + constraints.apply(frame.states - now.states)
+        data = jnp.where(self.measured, frame.states, now.states)
+        target = defect + constraints.apply(data - now.states)
         root_covariance, columns, target = self._whitened(
             constraints, library, by_parameter, target
         )
@@ -119,7 +127,9 @@ class JointProblem(eqx.Module):
             jax.lax.stop_gradient(current / factor.units[0]) @ problem[:-1]
         )
         spare = jnp.maximum(
-            states * jnp.sum(frame.valid) / self.splines.stride - jnp.sum(rules.allowed), 0
+            states * jnp.sum(frame.valid * self.measured) / self.splines.stride
+            - jnp.sum(rules.allowed),
+            0,
         )
         total = factor.target_norms[0] ** 2
         # The fullest model's residual checks the assumed variances, as far as it has rows to spare.
@@ -148,7 +158,7 @@ class JointProblem(eqx.Module):
         pulls, pushes = self._multipliers(
             constraints, root_covariance, residual, columns / factor.column_norms[:, None], subset
         )
-        noise_use = jnp.sum(constraints.noise * pulls**2, axis=-1)
+        noise_use = jnp.sum(self.measured * constraints.noise * pulls**2, axis=-1)
         slack_use = jnp.sum(own_slack * pushes**2, axis=-1)
         errors = root(subset.variances * dispersion) / factor.column_norms
         split = lambda flat: (
@@ -160,7 +170,7 @@ class JointProblem(eqx.Module):
             jnp.array(frame.basis.bounds, solution.dtype).reshape(-1, 2).T,
         )
         new_rates = self.all_coefficients(found) @ library + jnp.tensordot(shift, by_parameter, 1)
-        fitted = frame.states - constraints.noise * pulls[0]
+        fitted = data - constraints.noise * pulls[0]
         defect = defect - frame.integral.apply(new_rates - rates)
 
         table = neighbour_scores(subset, flat, score)
@@ -234,16 +244,14 @@ class JointProblem(eqx.Module):
         frame = self.frame
         if self.splines.stride == 1:
             return fitted
-        cutoff = jnp.asarray((K("CUT", 0.5) * np.pi / self.splines.stride) ** 2, fitted.dtype)
         bound = 4 * root(constraints.noise)
 
         def sweep(states: Array, _: None) -> tuple[Array, None]:
-            drift = jnp.cumsum(defect + constraints.apply(states - before), axis=1)
-            if frame.order == 2:
-                drift = jnp.cumsum(drift * frame.steps, axis=1)
-            drift = shifts(drift, range(-1, 0))[0]
-            ripple = drift - frame.smoothed(drift, 3, cutoff)
-            return jnp.clip(states - ripple, fitted - bound, fitted + bound), None
+            missed = (defect + constraints.apply(states - before)) * frame.steps ** (
+                frame.order - 1
+            )
+            return jnp.clip(
+                states - self.splines.ripple(missed), fitted - bound, fitted + bound
+            ), None
 
-        start = before + frame.smoothed(fitted - before, 3, cutoff) if K("LP", 0) else fitted
-        return jax.lax.scan(sweep, start, length=K("SWEEPS", 2))[0]
+        return jax.lax.scan(sweep, fitted, length=K("SWEEPS", 2))[0]

@@ -1,25 +1,95 @@
 """A discovered ODE, and what can be done with it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._model.model import Model
-from .mending import Repairs
+from .._edge.precision import kernel, precision_for
+from .._numerics.arrays import explained_share
+from .._pointwise.model import StateModel
+from .frame import Frame
+from .mending import mend
+from .reading import read
+from .record import Record, pack
+from .weak import WeakForm
 
 if TYPE_CHECKING:
+    import diffrax
+
     from .._numerics.integration import Trajectory
 
 
-class ODEModel(Model):
-    names: tuple[str, ...] = eqx.field(static=True)
-    order: int = eqx.field(static=True)
-    scales: Float[Array, " states"]
-    repairs: Repairs
+class ODEModel(StateModel):
+    """Ordinary differential equations.
 
-    def data_notes(self) -> tuple[str, ...]:
-        return self.remarks + self.repairs.notes()
+    The model is a vector field, so `diffrax.ODETerm(model)` works. Its state holds the positions
+    and then, for order 2, the velocities; that is also what `predict` takes.
+    """
+
+    order: int = eqx.field(static=True)
+    scales: Float[Array, " variables"]
+    """The size of each component of the state in the data."""
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return self.basis.scope.variables[: self.order * len(self.names)]
+
+    def __call__(
+        self, t: ArrayLike, y: Float[Array, " variables"], args: Mapping[str, Any] | None = None
+    ) -> Array:
+        """dy/dt. `args` gives each input as a number or a function of time."""
+        y = jnp.asarray(y)
+        inputs = {
+            name: value(t) if callable(value) else value for name, value in (args or {}).items()
+        }
+        return jnp.concatenate([y[len(self.names) :], self.right_side(y, t, inputs)])
+
+    def simulate(
+        self,
+        x0: Any,
+        t: Any,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        solver: "diffrax.AbstractSolver | None" = None,
+    ) -> "Trajectory":
+        """Integrate from `x0` at the first of the times `t`.
+
+        Args:
+            x0: The initial state, or a stack of them. For order 2, positions and then velocities.
+            t: Increasing times.
+            inputs: For each input, a number, a JAX function of time, its values at `t`, or a pair
+                `(times, values)` that covers `t`. Samples are joined by straight lines.
+            solver: A diffrax solver. The default is `Tsit5`; try `Kvaerno5` for a very stiff model.
+
+        Returns:
+            `.states`, with one row for each time, and `.ok`. After a blow-up the rows are NaN.
+        """
+        from .simulation import simulate
+
+        return simulate(self, x0, t, inputs, solver)
+
+    def score(
+        self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None
+    ) -> Float[Array, ""]:
+        """The share of the derivatives in other data that the model explains (R²), one at best.
+
+        It is measured in the weak form, so it stands noise and does not suffer from chaos. The
+        result is the mean over equations, and the arguments are those of `discover`.
+        """
+        data = read(self.own_columns(x, t), t, self.names, self.own_inputs(inputs), None)
+        with precision_for(self, data.runs) as precision:
+            return precision.hand_back(
+                _score(*precision.cast((self, pack(data.runs, len(self.names)))))
+            )
+
+
+@kernel
+def _score(model: ODEModel, record: Record) -> Float[Array, ""]:
+    form = WeakForm.of(Frame.of(mend(record)[0], model.basis, model.order), paper=False)
+    used = jnp.any(model.coefficients != 0, axis=1, keepdims=True)
+    columns = jnp.where(used, form.columns(model.fit.parameters), 0)
+    predicted = (model.coefficients / form.frame.rate_units).T @ columns
+    return jnp.mean(explained_share(form.targets - predicted, form.targets))

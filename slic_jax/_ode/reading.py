@@ -8,6 +8,7 @@ import numpy as np
 from .._edge import arguments
 from .._edge.precision import namespace
 from .._edge.times import stamps_and_steps
+from .._terms.library import Scope
 from .record import Run
 
 LEAST_SAMPLES = 10
@@ -20,6 +21,17 @@ class Measurements(NamedTuple):
     names: tuple[str, ...]
     inputs: tuple[str, ...]
     remarks: tuple[str, ...]
+    kept: tuple[int, ...]
+    """The place of each run among those given; runs of zero weight are left out."""
+    given: int
+
+    def scope(self, order: int = 1) -> Scope:
+        """The variables of the library: states, velocities for order 2, and inputs."""
+        variables = (
+            self.names + tuple(f"{name}_t" for name in self.names) * (order - 1) + self.inputs
+        )
+        arguments.require_distinct(variables)
+        return Scope(variables, () if "t" in variables else ("t",))
 
 
 def _is_sequence(value: Any) -> bool:
@@ -182,7 +194,7 @@ def read(
     )
     weights = per_run(weights, lengths, several, "weights", depth=2 if shared_cells else 1)
 
-    runs, remarks, gaps = [], [], 0
+    runs, kept, remarks, gaps = [], [], [], 0
     for i, (values, label) in enumerate(zip(tables, labels)):
         _check_orientation(values.shape, times[i], label)
         if values.shape[1] != states:
@@ -197,6 +209,7 @@ def read(
             continue
         steps, found = _break_at_gaps(steps)
         gaps += found
+        kept.append(i)
         runs.append(
             Run(
                 namespace(values, driving).concatenate([values, *driving], axis=1),
@@ -216,7 +229,12 @@ def read(
         "states",
     )
     return Measurements(
-        runs, names, arguments.distinct_names(signals, len(signals), "inputs"), tuple(remarks)
+        runs,
+        names,
+        arguments.distinct_names(signals, len(signals), "inputs"),
+        tuple(remarks),
+        tuple(kept),
+        len(given),
     )
 
 

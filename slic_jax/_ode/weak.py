@@ -51,15 +51,18 @@ class Windows(eqx.Module):
         return jnp.sum(centres) * independent_share(self.kernel, self.stride)
 
 
-def frequency(frame: Frame, smooth: Float[Array, "states n"]) -> Float[Array, ""]:
-    """The signal's root-mean-square frequency in radians per sample, averaged over the states."""
+def frequencies(
+    frame: Frame, smooth: Float[Array, "states n"]
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """Root-mean-square frequencies in radians per sample: over all states, and of the fastest."""
     spread = frame.spread(smooth)
     squares = divide(frame.mean((shifts(smooth, range(1, 2))[0] - smooth) ** 2), spread)
     # A channel that is constant or mostly noise must not set the frequency for all.
     trust = (spread > (100 * epsilon(spread)) ** 2) * divide(
         spread, frame.spread(frame.states)
     ) ** 2
-    return root(divide(jnp.sum(trust * squares), jnp.sum(trust)))
+    fastest = jnp.max(jnp.where(trust >= jnp.max(trust) / 4, squares, 0))
+    return root(divide(jnp.sum(trust * squares), jnp.sum(trust))), root(fastest)
 
 
 def fitted_windows(
@@ -73,7 +76,7 @@ def fitted_windows(
         # Short runs need narrow windows, and every term needs a few independent rows.
         longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.valid) / K("MINROWS", 24.0))
         wanted = jnp.minimum(
-            _RADIANS / jnp.maximum(frequency(frame, smooth), 1 / reach**2), longest
+            _RADIANS / jnp.maximum(frequencies(frame, smooth)[0], 1 / reach**2), longest
         )
         half_width = quantised(jnp.clip(wanted, 1.5, reach))
     kernel = bump(half_width, reach, _POWER)
@@ -97,7 +100,7 @@ def paper_windows(
 
     if half_width is None:
         half_widths = jnp.minimum(
-            jnp.array(_PAPER_HALF_WIDTHS, smooth.dtype), jnp.max(distance) / 2
+            jnp.array(_PAPER_HALF_WIDTHS, smooth.dtype), jnp.maximum(jnp.max(distance) / 6, 2)
         )
         half_width = widest_similar(half_widths, jax.lax.map(resemblance, half_widths))
     return Windows(

@@ -1,0 +1,1 @@
+"""Many replicates at once: batches and ensembles."""

@@ -1,0 +1,140 @@
+"""The entry points for batches and ensembles."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._edge import arguments
+from .._edge.precision import namespace
+from .._model.model import Model
+from .._ode.discover import discover
+from .._ode.model import ODEModel
+from .._ode.reading import read, split_runs
+from .._terms.library import whole_number
+from .mapping import map_replicates
+from .result import Batch
+
+_BLOCKS = 20
+# The share of distinct samples in a bootstrap resample, 1 − 1/e.
+_BLOCKS_KEPT = 13
+
+
+def discover_batch(
+    xs: Any,
+    t: Any = None,
+    *,
+    using: Callable[..., Model] | None = None,
+    chunk_size: int | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Batch:
+    """Discover a model for each replicate, in bounded memory, on all devices of all hosts.
+
+    Args:
+        xs: An array with the replicates on its first axis, or a list of them. With several hosts,
+            each passes the whole of it.
+        t: The times, which all replicates share.
+        using: The verb to apply: `discover` by default, `discover_pde` if `options` has a `grid`,
+            or any other, such as `discover_kernel`.
+        chunk_size: How many replicates to hold at once. The default follows the memory available.
+        progress: Show a bar once the work has taken two seconds.
+        **options: Passed to the verb.
+
+    Returns:
+        A batch equal to a loop of single calls. A replicate with unusable data has `ok=False` and
+        NaN coefficients, and leaves the others untouched.
+    """
+    verb = using or discover
+    fit = lambda x: verb(x, *(() if t is None else (t,)), **options)
+    if isinstance(xs, list | tuple) and all(
+        hasattr(x, "dtype") and x.shape == xs[0].shape and not arguments.is_table(x) for x in xs
+    ):
+        xs = (
+            [arguments.numbers(x, "xs", complex_allowed=True) for x in xs]
+            if any(np.ma.is_masked(x) for x in xs)
+            else xs
+        )
+        xs = namespace(xs).asarray(xs)
+    if not isinstance(xs, list | tuple) and np.ndim(xs) < 2 or not len(xs):
+        raise ValueError(
+            f"xs must hold one or more replicates on its first axis; it has shape {np.shape(xs)}."
+        )
+    if chunk_size is not None:
+        whole_number(chunk_size, "chunk_size", 1)
+    if namespace(xs, t, options) is not np:
+        return Batch(jax.vmap(fit)(xs))
+
+    def source(indices: np.ndarray) -> Any:
+        if isinstance(xs, list | tuple):
+            return [xs[i] for i in indices]
+        return (
+            xs[indices]
+            if isinstance(xs, jax.Array)
+            else arguments.numbers(xs[indices], "xs", complex_allowed=True)
+        )
+
+    return map_replicates(fit, source, len(xs), chunk_size, progress)
+
+
+class Ensemble(eqx.Module):
+    """Models found on resampled data, and the one that they vote for."""
+
+    model: ODEModel
+    """The terms that more than half of the members chose, refitted on all of the data."""
+    members: Batch
+
+    @property
+    def inclusion(self) -> Float[Array, "terms equations"]:
+        """The share of members that chose each term."""
+        return self.members.inclusion
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self.model.terms
+
+    @property
+    def coefficients(self) -> Float[Array, "terms equations"]:
+        return self.model.coefficients
+
+    def __repr__(self) -> str:
+        return f"{self.model}\n{self.members}"
+
+
+def discover_ensemble(
+    x: Any, t: Any = None, *, key: PRNGKeyArray, members: int = 50, **options: Any
+) -> Ensemble:
+    """Repeat `discover` on resampled data, to see how often each term is chosen.
+
+    The data is cut into 20 stretches, and each member sees a random 13 of them, which is the share
+    of distinct samples in a bootstrap. The same `key` gives the same result. The other arguments
+    are those of `discover`.
+    """
+    data = read(x, t, options.get("names"), options.get("inputs"), options.get("weights"))
+    given, several = split_runs(x)
+    weights = [np.zeros((len(run), len(data.names))) for run in given]
+    for place, run in zip(data.kept, data.runs):
+        weights[place] += run.weights
+    lengths = [len(run) for run in given]
+    stretch = np.arange(sum(lengths)) * _BLOCKS // sum(lengths)
+    keys = jax.random.split(key, whole_number(members, "members", 1))
+    kept = (
+        np.asarray(jax.vmap(lambda key: jax.random.permutation(key, _BLOCKS))(keys)) < _BLOCKS_KEPT
+    )
+
+    def member(mask: Any) -> Model:
+        masks = namespace(mask).split(mask, np.cumsum(lengths)[:-1])
+        masked = [each * part[:, None] for each, part in zip(weights, masks)]
+        return discover(x, t, **options | {"weights": masked if several else masked[0]})
+
+    batch = map_replicates(member, lambda indices: 1.0 * kept[indices][:, stretch], members)
+    voted = np.asarray(batch.inclusion).T > 0.5
+    by_name = lambda flags: {
+        name: np.array(batch.terms)[own].tolist() for name, own in zip(batch.equations, flags)
+    }
+    return Ensemble(
+        discover(x, t, **options | {"require": by_name(voted), "forbid": by_name(~voted)}), batch
+    )

@@ -1,0 +1,185 @@
+"""The schedule that steers the joint fit.
+
+The equations start as soft constraints on the states, and are tightened for as long as the data
+bears it. Once the fit has settled, a model with weakly supported terms is challenged by a sparser
+one. An equation that does not bear tight constraints falls back on the weak form's terms.
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from .._numerics.arrays import log, quantised
+from .._numerics.loops import iterate, select
+from .._numerics.search import Rules
+from .joint_step import Estimate, JointProblem, Verdict
+from .weak import K
+
+# Slack is an equation's own error. At one it matches the noise at the signal's frequency.
+_FIRST_SLACK = 2.0 ** K("START", 0)
+_LEAST_SLACK = 2.0 ** K("HARD", -14)
+_TIGHTENING = 2.0 ** K("DOWN", 7)
+_CHALLENGE_SLACK = 2.0 ** K("SOFT", -5)
+_ADEQUATE_SLACK = 0.1
+# The noise in the signal's band, over the noise that differences show. White noise gives one.
+_WHITE, _UNMODELLED = 5.0, 16.0
+# A term is weakly supported if it saves less than this many times its charge.
+_WEAK_SUPPORT = K("TRIG", 25.0)
+_CHALLENGES = K("ROUNDS", 2)
+_PRESSED_STEPS = 2
+_STEPS_TO_SETTLE = K("AGE", 7)
+_MOST_STEPS = 30
+# In standard errors: a step below the first has settled, and a last step above the second has failed.
+_SETTLED, _STILL_MOVING = 2.0, 10.0
+
+
+class Outcome(NamedTuple):
+    estimate: Estimate
+    verdict: Verdict
+
+
+class _Levels(NamedTuple):
+    noise: Float[Array, " states"]
+    slack: Float[Array, " states"]
+    pinned: Bool[Array, " states"]
+    """The data has refused tighter constraints on the equation's current terms."""
+
+    def adapted(self, verdict: Verdict, changed: Bool[Array, " states"]) -> "_Levels":
+        """Rescale the noise to what was found, and tighten each equation that shows no strain."""
+        excess = log(verdict.slack_ratio / verdict.noise_ratio)
+        strained = excess > 3 * jnp.sqrt(2 / verdict.slack_freedom)
+        pinned = (self.pinned | strained) & ~changed
+        tighter = jnp.where(pinned, self.slack, jnp.maximum(self.slack / _TIGHTENING, _LEAST_SLACK))
+        slack = jnp.where(strained, quantised(self.slack * jnp.exp(excess), 1), tighter)
+        return _Levels(self.noise * quantised(verdict.noise_ratio, 8), slack, pinned)
+
+    @property
+    def unmodelled(self) -> Bool[Array, " states"]:
+        """Where the residual is too far from white noise for a χ² to weigh terms."""
+        return (self.slack > _ADEQUATE_SLACK * jnp.maximum(self.noise, 1)) | (
+            self.noise > _UNMODELLED
+        )
+
+
+class _Progress(NamedTuple):
+    latest: Estimate
+    champion: Outcome
+    """The settled model, which is kept while a challenger is tried."""
+    levels: _Levels
+    inadequate: Bool[Array, " states"]
+    held: Bool[Array, " states"]
+    """The equation keeps the weak form's terms."""
+    challenging: Bool[Array, ""]
+    challenges: Int[Array, ""]
+    age: Int[Array, ""]
+    """Steps since the fit last settled."""
+    done: Bool[Array, ""]
+    count: Array
+
+
+class Schedule(eqx.Module):
+    problem: JointProblem
+    rules: Rules
+    """The cost of each term is the χ² that its evidence must reach."""
+    criterion_charge: Float[Array, "states 1"]
+    start: Estimate
+    short: Bool[Array, ""]
+    """The record is too short to test the noise model, so the weak form's terms stand."""
+
+    def run(self) -> tuple[Outcome, Bool[Array, " states"]]:
+        """The final estimate, and whether each equation is adequate."""
+        ones = jnp.ones(len(self.start.states), self.start.states.dtype)
+        no, zero = ones < 0, jnp.zeros((), jnp.int32)
+        champion = Outcome(self.start, Verdict.blank(self.start))
+        levels = _Levels(ones, _FIRST_SLACK * ones, no)
+        progress = _Progress(
+            self.start, champion, levels, no, no | self.short, no[0], zero, zero, no[0], zero
+        )
+        end = iterate(self._step, lambda progress: ~progress.done, progress, _MOST_STEPS)
+        converged = end.champion.verdict.movement < _STILL_MOVING
+        return end.champion, converged & ~end.inadequate & (end.levels.noise < _WHITE), end.count
+
+    def _cost(self, levels: _Levels) -> Float[Array, "states shortlist"]:
+        # Where differences overstate the noise, what remains is mostly error of the discretisation,
+        # and where they understate it, the noise is correlated. Neither is what a χ² assumes, so
+        # the charge moves towards the criterion's.
+        octaves = jnp.log2(levels.noise)[:, None]
+        doubt = jnp.clip(
+            jnp.maximum(K("DBT", 1.0) * (-octaves - 1), K("COL", 0.1) * (octaves - 1.5)) / 2, 0, 1
+        )
+        return jnp.minimum(self.rules.cost, self.criterion_charge) + doubt * self.criterion_charge
+
+    def _least_support(self, outcome: Outcome) -> Float[Array, " states"]:
+        """For each equation, the least χ² that any of its terms saves, in charges."""
+        savings = 1 + outcome.verdict.rivals.toggle.T / self.rules.cost
+        return jnp.min(jnp.where(outcome.estimate.support, savings, jnp.inf), axis=1)
+
+    def _step(self, p: _Progress) -> _Progress:
+        # The linearised χ² exaggerates the misfit of distant models, above all of stiffer ones. A
+        # challenge raises the charges until another model wins, and then lets that settle.
+        pressed = p.challenging & (p.age < _PRESSED_STEPS)
+        least = self._least_support(p.champion)
+        pressure = jnp.maximum(K("GAM", 4.0), 1.5 * least) * K("GAM2", 4.0) ** (p.challenges - 1)
+        cost = (
+            self._cost(p.levels)
+            * jnp.where(pressed & (least < _WEAK_SUPPORT), pressure, 1)[:, None]
+        )
+        held, weak = p.held[:, None], self.start.support
+        rules = Rules(*select(held, (weak, weak), (self.rules.allowed, self.rules.required)), cost)
+        slack = jnp.maximum(p.levels.slack, pressed * _CHALLENGE_SLACK)
+        estimate, verdict = outcome = Outcome(
+            *self.problem.step(p.latest, rules, p.levels.noise, slack)
+        )
+        if K("DEBUG", 0):
+            import jax
+
+            jax.debug.print(
+                "{} ch={} k={} chi={:.1f} lvl={} strain={} nu={} scale={} moved={:.2f} least={}",
+                p.count,
+                p.challenging * p.challenges,
+                estimate.support.sum(1),
+                verdict.chi_squared,
+                jnp.log10(slack).round(1),
+                verdict.slack_ratio.round(1),
+                verdict.slack_freedom.round(),
+                p.levels.noise.round(3),
+                verdict.movement,
+                self._least_support(outcome).round(1),
+            )
+
+        changed = jnp.any(estimate.support != p.latest.support, axis=1)
+        # The levels stand still during a challenge, so that the two χ² can be compared.
+        levels = select(p.challenging, p.levels, p.levels.adapted(verdict, changed))
+        steady = (levels.slack == p.levels.slack) & (
+            jnp.abs(jnp.log2(levels.noise / p.levels.noise)) < 1
+        )
+        settled = ~pressed & jnp.all(steady & ~changed) & (verdict.movement < _SETTLED)
+        returned = p.challenging & jnp.all(estimate.support == p.champion.estimate.support)
+        after = p._replace(latest=estimate, levels=levels, age=p.age + 1, count=p.count + 1)
+        stuck = (after.age >= _STEPS_TO_SETTLE) | ~jnp.isfinite(verdict.chi_squared)
+        return select(settled | returned | stuck, self._concluded(after, outcome, returned), after)
+
+    def _concluded(self, p: _Progress, outcome: Outcome, returned: Bool[Array, ""]) -> _Progress:
+        """Keep the better of the two models, and decide what follows."""
+        total = lambda o: o.verdict.chi_squared + jnp.sum(o.estimate.support * self._cost(p.levels))
+        won = p.challenging & ~returned & (total(outcome) < total(p.champion))
+        champion = select(won | ~p.challenging, outcome, p.champion)
+        doubtful = (self._least_support(champion) < _WEAK_SUPPORT) & (p.levels.noise <= _UNMODELLED)
+        challenge = ~won & (p.challenges < _CHALLENGES) & jnp.any(doubtful)
+        inadequate = p.inadequate | (~won & ~challenge & p.levels.unmodelled)
+        # Evidence would pile up terms to imitate what is missing, so only a sparser model stands.
+        found, weak = champion.estimate.support, self.start.support
+        held = p.held | (inadequate & (jnp.sum(found, axis=1) >= jnp.sum(weak, axis=1)))
+        refit = jnp.any((held & ~p.held)[:, None] & (found != weak))
+        return p._replace(
+            latest=champion.estimate,
+            champion=champion,
+            inadequate=inadequate,
+            held=held,
+            challenging=challenge,
+            challenges=p.challenges + challenge,
+            age=jnp.zeros_like(p.age),
+            done=~(won | challenge | refit),
+        )

@@ -1,0 +1,92 @@
+"""The entry points for discrete maps and static functions."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from .._edge import arguments
+from .._edge.knowledge import Libraries, TermValues, basis_and_prior
+from .._edge.precision import precision_for
+from .._numerics.criteria import Criterion
+from .._numerics.search import AbstractSearch, BestSubset
+from .._ode.failure import require_success
+from .._ode.reading import Measurements, column_names, read, split_runs
+from .._terms.library import Polynomial
+from .fitting import Points, fit_points, paired
+from .model import FunctionModel, MapModel, StateModel
+
+Kind = TypeVar("Kind", bound=StateModel)
+
+
+def _discover(
+    kind: type[Kind],
+    data: Measurements,
+    points: Points,
+    equations: list[tuple[str, ...]],
+    library: Libraries,
+    criterion: str | Criterion,
+    search: AbstractSearch,
+    knowledge: Mapping[str, Any],
+) -> Kind:
+    basis, prior = basis_and_prior(library, data.scope(), equations, **knowledge)
+    options = arguments.criterion_from(criterion), arguments.search_from(search)
+    with precision_for(points, search, basis.captured()) as precision:
+        fit, _, repairs = fit_points(*precision.cast((points, prior)), basis, *options)
+        require_success(fit, basis, data)
+        left_sides = tuple(names[-1] for names in equations)
+        return precision.hand_back(kind(fit, basis, left_sides, data.remarks, repairs, data.names))
+
+
+def discover_map(
+    x: Any,
+    *,
+    library: Libraries = Polynomial(3),
+    names: Iterable[str] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    criterion: str | Criterion = "slic",
+    search: AbstractSearch = BestSubset(),
+    weights: Any = None,
+    **knowledge: Any,
+) -> MapModel:
+    """Find a discrete map x[k+1] = f(x[k]) behind one or several runs.
+
+    The arguments are those of `discover`, including `require`, `forbid`, `fix` and `known`. The
+    fit is by ordinary least squares, so heavy measurement noise biases it.
+    """
+    data = read(x, 1.0, names, inputs, weights)
+    points = Points.of(data.runs, [run.values[1:, : len(data.names)] for run in data.runs])
+    equations = [(name, f"{name}_next") for name in data.names]
+    return _discover(MapModel, data, points, equations, library, criterion, search, knowledge)
+
+
+def discover_function(
+    x: Any,
+    y: Any,
+    *,
+    library: Libraries = Polynomial(3),
+    names: Iterable[str] | None = None,
+    criterion: str | Criterion = "slic",
+    search: AbstractSearch = BestSubset(),
+    weights: Any = None,
+    **knowledge: Any,
+) -> FunctionModel:
+    """Find a static relation y = f(x), with `x` of shape `(samples, variables)`.
+
+    The equations are named after the columns of `y` if it has labels, and otherwise f, or f0, f1
+    and so on. The other arguments are those of `discover`, including `require`, `forbid`, `fix`
+    and `known`.
+    """
+    data = read(x, 1.0, names, None, weights)
+    points = paired(data, y, "y")
+    labels = column_names(split_runs(y)[0], "y")[1] or arguments.default_names(
+        "f", len(points.targets)
+    )
+    return _discover(
+        FunctionModel,
+        data,
+        points,
+        [(label,) for label in labels],
+        library,
+        criterion,
+        search,
+        knowledge,
+    )

@@ -1,0 +1,181 @@
+"""Models whose right side is a function of named variables at one instant."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .._edge import arguments
+from .._edge.precision import kernel, precision_for
+from .._model.model import Model
+from .._numerics.arrays import explained_share
+from .._ode.mending import Repairs
+from .._ode.reading import signal
+from .._terms.expression import symbols
+from .._terms.parsing import suggestion
+
+if TYPE_CHECKING:
+    from .._numerics.integration import Trajectory
+
+
+class StateModel(Model):
+    """What ODEs, maps and static functions share: states, inputs and a right side to evaluate."""
+
+    repairs: Repairs
+    names: tuple[str, ...] = eqx.field(static=True)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """The variables in a state vector, in order."""
+        return self.names
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the measured inputs."""
+        return self.basis.scope.variables[len(self.state_names) :]
+
+    def data_notes(self) -> tuple[str, ...]:
+        return self.remarks + self.repairs.notes()
+
+    def own_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        """`inputs` in the model's order, checked to be exactly the model's."""
+        inputs = {} if inputs is None else dict(inputs)
+        for name in inputs.keys() - set(self.inputs):
+            advice = suggestion(str(name), self.inputs) if self.inputs else "It has none."
+            raise ValueError(f"inputs: the model has no input {name!r}. {advice}")
+        for name in set(self.inputs) - inputs.keys():
+            raise ValueError(f"inputs lacks {name!r}, which the model needs.")
+        return {name: inputs[name] for name in self.inputs}
+
+    def own_columns(self, x: Any, *keep: Any) -> Any:
+        """A table's columns in the model's order, if they are labelled with its names."""
+        if isinstance(x, list | tuple) and x and arguments.is_table(x[0]):
+            return [self.own_columns(run, *keep) for run in x]
+        labels = set(x.keys()) if arguments.is_table(x) else set()
+        wanted = [name for name in self.state_names if name in labels]
+        if len(wanted) < len(self.names):
+            return x
+        return x[wanted + [name for name in keep if isinstance(name, str) and name in labels]]
+
+    def checked_states(self, x: Any, argument: str) -> Any:
+        """An array whose last axis runs over `state_names`."""
+        x = arguments.numbers(self.own_columns(x), argument)
+        if len(self.state_names) == 1 and x.shape[-1:] != (1,):
+            x = x[..., None]
+        if x.shape[-1:] != (len(self.state_names),):
+            raise ValueError(
+                f"{argument} must have a last axis that holds {', '.join(self.state_names)}; it has shape {x.shape}."
+            )
+        return x
+
+    def right_side(
+        self, states: Float[Array, "... variables"], t: ArrayLike, inputs: Mapping[str, Any]
+    ) -> Array:
+        """The unchecked core of `predict`."""
+        named = (
+            {"t": t}
+            | dict(zip(self.state_names, jnp.moveaxis(states * 1.0, -1, 0)))
+            | self.own_inputs(inputs)
+        )
+        terms = jnp.moveaxis(self.basis.evaluate(named, self.fit.parameters), 0, -1)[..., None]
+        # A term that is absent may be singular here, so it is left out, not multiplied by zero.
+        return jnp.sum(self.coefficients * jnp.where(self.coefficients != 0, terms, 0), axis=-2)
+
+    def predict(
+        self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None
+    ) -> Float[Array, "... equations"]:
+        """The right side at the states `x`. Times and inputs are numbers or one value a sample."""
+        x = self.checked_states(x, "x")
+        timed = "t" in self.basis.scope.extras and any(
+            "t" in symbols(term.product) for term in self.basis.terms
+        )
+        if t is None and timed:
+            raise ValueError("t is missing, and the library has terms in t.")
+        given = {"t": t if timed else 0.0} | {
+            f"inputs[{k!r}]": v for k, v in self.own_inputs(inputs).items()
+        }
+        t, *driving = (_alongside(value, x.shape[:-1], label) for label, value in given.items())
+        with precision_for(self, x, t, driving, self.basis.captured()) as precision:
+            return precision.hand_back(
+                _predict(*precision.cast((self, x, t, dict(zip(self.inputs, driving)))))
+            )
+
+
+def _alongside(value: Any, shape: tuple[int, ...], label: str) -> Any:
+    value = arguments.numbers(value, label)
+    if value.shape != shape[len(shape) - value.ndim :]:
+        raise ValueError(
+            f"{label} must be a number or have shape {shape}, one value a sample; it has {value.shape}."
+        )
+    return value
+
+
+_predict = kernel(StateModel.right_side)
+
+
+def _explained(predicted: Any, measured: Any) -> Float[Array, ""]:
+    """R² about the mean, averaged over equations, on the samples that have no missing cell."""
+    if predicted.size != measured.size:
+        raise ValueError(
+            f"y must have shape {predicted.shape} to match x; it has shape {measured.shape}."
+        )
+    with precision_for(predicted, measured) as precision:
+        return precision.hand_back(_r_squared(*precision.cast((predicted, measured))))
+
+
+@kernel
+def _r_squared(predicted: Array, measured: Array) -> Float[Array, ""]:
+    predicted, measured = (a.reshape(-1, predicted.shape[-1]).T for a in (predicted, measured))
+    present = jnp.isfinite(predicted - measured)
+    centred = measured - jnp.mean(measured, axis=1, where=present, keepdims=True)
+    return jnp.mean(
+        explained_share(jnp.where(present, predicted - measured, 0), jnp.where(present, centred, 0))
+    )
+
+
+class FunctionModel(StateModel):
+    """A static relation y = f(x)."""
+
+    def score(self, x: Any, y: Any) -> Float[Array, ""]:
+        """The share of the variance of `y` that the model explains (R²), averaged over its columns."""
+        return _explained(self.predict(x), arguments.numbers(y, "y"))
+
+
+class MapModel(StateModel):
+    """A discrete map x[k+1] = f(x[k]). In its terms, `t` is the index k."""
+
+    def score(self, x: Any, inputs: Mapping[str, Any] | None = None) -> Float[Array, ""]:
+        """The share of the variance of each next state that the model explains (R²)."""
+        x = self.checked_states(x, "x")
+        return _explained(
+            self.predict(x, np.arange(x.shape[-2]), inputs)[..., :-1, :], x[..., 1:, :]
+        )
+
+    def simulate(self, x0: Any, t: Any, inputs: Mapping[str, Any] | None = None) -> "Trajectory":
+        """Iterate from `x0`. `t` is the number of rows wanted, the first being `x0`, or their indices."""
+        indices = np.arange(t, dtype=float) if np.ndim(t) == 0 else np.asarray(t, float)
+        if not len(indices) or np.any(np.diff(indices) != 1):
+            raise ValueError("t must be a positive number of rows, or consecutive indices.")
+        x0 = self.checked_states(x0, "x0")
+        driving = {
+            k: signal(v, len(indices), f"inputs[{k!r}]")[:, 0]
+            for k, v in self.own_inputs(inputs).items()
+        }
+        with precision_for(self, x0, driving, self.basis.captured()) as precision:
+            return precision.hand_back(_iterate(*precision.cast((self, x0, indices, driving))))
+
+
+@kernel
+def _iterate(
+    model: MapModel, start: Array, indices: Array, driving: dict[str, Array]
+) -> "Trajectory":
+    from .._numerics.integration import Trajectory
+
+    states = jax.lax.scan(
+        lambda x, given: (model.right_side(x, *given), x), start, (indices, driving)
+    )[1]
+    return Trajectory.of(jnp.moveaxis(states, 0, -2))
