@@ -19,7 +19,6 @@ from .._numerics.arrays import epsilon, pad_to, root
 from .._numerics.projection import project
 from .._numerics.stencils import Stencil
 from .frame import Frame
-from .weak import K
 
 
 class Splines(eqx.Module):
@@ -33,7 +32,7 @@ class Splines(eqx.Module):
     def kernel(self) -> np.ndarray:
         """A discrete B-spline. Each derivative that lands on it needs one more degree."""
         taps = functools.reduce(
-            np.convolve, [np.ones(self.stride) / self.stride] * (self.order + K("DEPTH", 4))
+            np.convolve, [np.ones(self.stride) / self.stride] * (self.order + 4)
         )
         return np.pad(taps, (0, 1 - len(taps) % 2))
 
@@ -47,7 +46,7 @@ class Splines(eqx.Module):
         span = 2 * self.lead + 2
         return max(
             math.ceil(span / self.stride) - 1,
-            K("BLK", 18) // self.states,
+            18 // self.states,
             math.ceil(2 * self.halo / self.stride),
         )
 
@@ -91,7 +90,7 @@ class Splines(eqx.Module):
     def ripple(self, defects: Float[Array, "states n"]) -> Float[Array, "states n"]:
         """The change of the states behind these defects, less all that the splines resolve."""
         offsets = np.arange(-6 * self.stride, 6 * self.stride + 1)
-        slow = np.sinc(K("CUT", 0.5) * offsets / self.stride) * np.hanning(len(offsets))
+        slow = np.sinc(0.5 * offsets / self.stride) * np.kaiser(len(offsets), 6)
         response = (offsets == 0) - slow / slow.sum()
         for _ in range(self.order):
             response = np.cumsum(response)
@@ -144,7 +143,7 @@ class Constraints(eqx.Module):
         slack = splines.rows(self.slack).reshape(-1, size) / splines.stride
         # Rows cut by a break can be dependent, and rows in the padding are empty.
         variance = jnp.diagonal(diagonal, axis1=1, axis2=2)
-        jitter = jnp.where(variance > 0, K("JIT", 16.0) * epsilon(variance) * variance, 1)
+        jitter = jnp.where(variance > 0, 16.0 * epsilon(variance) * variance, 1)
         lumped = (slack + jitter)[..., None] * jnp.eye(size, dtype=jitter.dtype)
         return diagonal + lumped, products[1:, size:, :size]
 

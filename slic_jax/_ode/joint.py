@@ -17,12 +17,12 @@ from .constraints import Splines
 from .joint_step import Estimate, JointProblem
 from .noise import noise_profile
 from .schedule import Outcome, Schedule
-from .weak import K, WeakForm, frequencies
+from .weak import WeakForm, frequencies
 
 _MOST_COLUMNS = 160
 _SHORT_RECORD = 50
 # The variance given to states between samples, over that of a measured one.
-_UNMEASURED = K("KAPPA", 100.0)
+_UNMEASURED = 100.0
 
 
 def _shortlist(fit: Fit, rules: Rules) -> Int[Array, "states shortlist"]:
@@ -42,16 +42,15 @@ def _shortlist(fit: Fit, rules: Rules) -> Int[Array, "states shortlist"]:
 def _evidence_charges(rules: Rules, information: Float[Array, ""]) -> Float[Array, "states terms"]:
     """The χ² that a term must save: −2 log of its prior odds and of its Occam factor.
 
-    The odds fall as the square of the number of candidates that are no more elaborate than the
+    The odds fall as the power 2.5 of the number of candidates that are no more elaborate than the
     term. The Occam factor is the share of a coefficient's natural range that the data leaves open,
-    which is about one over the root of the `information`, the samples times signal over noise.
+    which goes as one over the root of the `information`, the samples times signal over noise. The
+    power and the scale of the information were set on the dysts systems named A to L, and Lorenz.
     """
     degrees = jnp.maximum(rules.cost, 1)
     rank = jnp.sum(rules.allowed[:, None] & (degrees[:, None] <= degrees[..., None]), axis=-1)
-    odds = K("C1", 4.0) * jnp.log(jnp.maximum(rank, 2).astype(degrees.dtype))
-    return (
-        odds + K("OCC", 1.0) * log(quantised(1 + information / K("INFO", 20.0))) + 1e-3 * rules.cost
-    )
+    odds = 5.0 * jnp.log(jnp.maximum(rank, 4).astype(degrees.dtype))
+    return odds + log(quantised(1 + information / 100.0)) + 1e-3 * rules.cost
 
 
 def _criterion_charge(
@@ -97,19 +96,22 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
         listed(rules.allowed), listed(rules.required), listed(_evidence_charges(rules, information))
     )
     weak = listed((fit.coefficients.T - prior.fixed) / units)
+    # In noise-free data all that is left to explain is numerical error, so terms may only be dropped.
+    exact = fit.unexplained < NEGLIGIBLE
+    rules = Rules(rules.allowed & ((weak != 0) | ~exact[:, None]), rules.required, rules.cost)
     charge = _criterion_charge(criterion, samples / stride, jnp.sum(weak != 0, axis=1))
+    # Where the weak form fits closely its states need no gentle start.
+    first_slack = jnp.where(jnp.max(fit.unexplained) < 0.05, 2.0**-7, 1).astype(states.dtype)
     start = Estimate(states, weak, weak != 0, fit.parameters)
-    outcome, adequate, count = Schedule(
-        problem, rules, charge, start, samples < _SHORT_RECORD
+    outcome, adequate = Schedule(
+        problem, rules, charge, start, first_slack, samples < _SHORT_RECORD
     ).run()
 
     joint = _reported(fit, problem, outcome).in_units(units.T)
     joint = joint.replace(
         coefficients=joint.coefficients + prior.fixed.T,
-        adequate=adequate | (fit.unexplained < NEGLIGIBLE),
+        adequate=adequate | exact,
     )
-    if K("ITS", 0):
-        joint = joint.replace(rows=(count + 100 * (stride == 1)).astype(fit.rows.dtype))
     overflowed = jnp.sum(fit.coefficients != 0, axis=0) > weak.shape[1]
     return select(jnp.all(jnp.isfinite(joint.coefficients)) & ~jnp.any(overflowed), joint, fit)
 
@@ -145,7 +147,7 @@ def _reported(fit: Fit, problem: JointProblem, outcome: Outcome) -> Fit:
 def _strides(samples: int) -> dict[int, float]:
     """The spacings of test functions that suit this length, with the highest frequency for each."""
     fine = {1: jnp.inf} if samples < 2**16 else {}
-    wider = {K("STRIDE", 3): (400, K("RES", 0.3)), 12: (4000, 0.025), 48: (25_000, 0.006)}
+    wider = {3: (400, 0.3), 12: (4000, 0.025), 48: (25_000, 0.006)}
     strides = fine | {
         stride: highest for stride, (least, highest) in wider.items() if samples > least
     }

@@ -16,7 +16,6 @@ from .._numerics.regression import Rivals
 from .._numerics.search import Rules, neighbour_scores
 from .constraints import Constraints, Splines
 from .frame import QUADRATURE_ERROR, Frame
-from .weak import K
 
 # Fixed signs that stand in for white noise, to measure what pure noise would look like.
 _PROBES = np.random.default_rng(0).choice([-1.0, 1.0], (4, 4099))
@@ -102,7 +101,7 @@ class JointProblem(eqx.Module):
         )
 
         own_slack = self.slack * slack_level[:, None]
-        error = (K("QUAD", QUADRATURE_ERROR) * frame.roughness.apply(rates)) ** 2
+        error = (QUADRATURE_ERROR * frame.roughness.apply(rates)) ** 2
         known_slack = sum(shifts(error, range(-1, 2))) / 3 + frame.input_variance(jacobian)
         constraints = Constraints(
             frame,
@@ -173,6 +172,8 @@ class JointProblem(eqx.Module):
         fitted = data - constraints.noise * pulls[0]
         defect = defect - frame.integral.apply(new_rates - rates)
 
+        moved = self._without_ripple(constraints, now.states, fitted, defect)
+
         table = neighbour_scores(subset, flat, score)
         own = np.append(
             np.arange(states * listed).reshape(states, listed), np.full((states, 1), -1), axis=1
@@ -187,7 +188,7 @@ class JointProblem(eqx.Module):
             slack_freedom=2 + 2 * jnp.mean(slack_use[1:], axis=0),
         )
         estimate = Estimate(
-            self._without_ripple(constraints, now.states, fitted, defect),
+            moved,
             found, split(support)[0], jnp.clip(now.parameters + shift, *low_high),
         )  # fmt: skip
         return estimate, jax.lax.stop_gradient(verdict)
@@ -254,4 +255,5 @@ class JointProblem(eqx.Module):
                 states - self.splines.ripple(missed), fitted - bound, fitted + bound
             ), None
 
-        return jax.lax.scan(sweep, fitted, length=K("SWEEPS", 2))[0]
+        # Each sweep leaves the share of the ripple that feeds back through the right side.
+        return jax.lax.scan(sweep, fitted, length=2 * frame.order + 1)[0]

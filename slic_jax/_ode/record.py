@@ -10,8 +10,6 @@ from jaxtyping import Array, Float
 
 from .._edge.precision import namespace
 
-_SPACER = 16
-
 
 class Run(NamedTuple):
     """One checked run on the host."""
@@ -57,18 +55,20 @@ def pack(runs: Sequence[Run], states: int) -> Record:
         key = xp.nan_to_num(sizes, posinf=0, neginf=0).sum(axis=1)
         starts, lengths = xp.asarray(starts)[xp.lexsort((key, lengths))], np.sort(lengths)
 
-    slots = lengths + np.minimum(lengths, _SPACER)
-    slots[-1] = padded_length(slots[:-1].sum() + lengths[-1]) - slots[:-1].sum()
+    # Room before each run lets test functions hang over its ends without touching its neighbours.
+    spacers = np.minimum(lengths, np.clip(lengths // 24, 16, 512))
+    slots = spacers + lengths
+    slots[-1] += padded_length(slots.sum() + spacers[-1] // 2) - slots.sum()
     run = np.repeat(np.arange(len(runs)), slots)
-    place = np.arange(len(run)) - (np.cumsum(slots) - slots)[run]
-    last = lengths[run] - 1
-    # Padding repeats a run's last sample, where the library is known to be finite.
-    source = starts[run] + np.minimum(place, last)
+    place = np.arange(len(run)) - (np.cumsum(slots) - slots + spacers)[run]
+    inside = (place >= 0) & (place < lengths[run])
+    # Padding repeats a run's first or last sample, where the library is known to be finite.
+    source = starts[run] + np.clip(place, 0, lengths[run] - 1)
     gather = lambda parts: xp.concatenate(parts).T.take(source, axis=-1)
     return Record(
         values=values.T.take(source, axis=-1),
         times=gather([r.times for r in runs]),
-        steps=gather([xp.append(r.steps, 0) for r in runs]),
+        steps=gather([xp.append(r.steps, 0) for r in runs]) * inside,
         weights=gather([xp.broadcast_to(r.weights, (len(r.values), states)) for r in runs])
-        * (place <= last),
+        * inside,
     )

@@ -15,21 +15,20 @@ from .._numerics.arrays import log, quantised
 from .._numerics.loops import iterate, select
 from .._numerics.search import Rules
 from .joint_step import Estimate, JointProblem, Verdict
-from .weak import K
 
 # Slack is an equation's own error. At one it matches the noise at the signal's frequency.
-_FIRST_SLACK = 2.0 ** K("START", 0)
-_LEAST_SLACK = 2.0 ** K("HARD", -14)
-_TIGHTENING = 2.0 ** K("DOWN", 7)
-_CHALLENGE_SLACK = 2.0 ** K("SOFT", -5)
+
+_LEAST_SLACK = 2.0**-14
+_TIGHTENING = 2.0**7
+_CHALLENGE_SLACK = 2.0**-5
 _ADEQUATE_SLACK = 0.1
 # The noise in the signal's band, over the noise that differences show. White noise gives one.
 _WHITE, _UNMODELLED = 5.0, 16.0
 # A term is weakly supported if it saves less than this many times its charge.
-_WEAK_SUPPORT = K("TRIG", 25.0)
-_CHALLENGES = K("ROUNDS", 2)
+_WEAK_SUPPORT = 40.0
+_CHALLENGES = 2
 _PRESSED_STEPS = 2
-_STEPS_TO_SETTLE = K("AGE", 7)
+_STEPS_TO_SETTLE = 7
 _MOST_STEPS = 30
 # In standard errors: a step below the first has settled, and a last step above the second has failed.
 _SETTLED, _STILL_MOVING = 2.0, 10.0
@@ -76,7 +75,6 @@ class _Progress(NamedTuple):
     age: Int[Array, ""]
     """Steps since the fit last settled."""
     done: Bool[Array, ""]
-    count: Array
 
 
 class Schedule(eqx.Module):
@@ -85,6 +83,7 @@ class Schedule(eqx.Module):
     """The cost of each term is the χ² that its evidence must reach."""
     criterion_charge: Float[Array, "states 1"]
     start: Estimate
+    first_slack: Float[Array, ""]
     short: Bool[Array, ""]
     """The record is too short to test the noise model, so the weak form's terms stand."""
 
@@ -93,22 +92,21 @@ class Schedule(eqx.Module):
         ones = jnp.ones(len(self.start.states), self.start.states.dtype)
         no, zero = ones < 0, jnp.zeros((), jnp.int32)
         champion = Outcome(self.start, Verdict.blank(self.start))
-        levels = _Levels(ones, _FIRST_SLACK * ones, no)
+        levels = _Levels(ones, self.first_slack * ones, no)
         progress = _Progress(
-            self.start, champion, levels, no, no | self.short, no[0], zero, zero, no[0], zero
+            self.start, champion, levels, no, no | self.short, no[0], zero, zero, no[0]
         )
         end = iterate(self._step, lambda progress: ~progress.done, progress, _MOST_STEPS)
         converged = end.champion.verdict.movement < _STILL_MOVING
-        return end.champion, converged & ~end.inadequate & (end.levels.noise < _WHITE), end.count
+        return end.champion, converged & ~end.inadequate & (end.levels.noise < _WHITE)
 
     def _cost(self, levels: _Levels) -> Float[Array, "states shortlist"]:
         # Where differences overstate the noise, what remains is mostly error of the discretisation,
         # and where they understate it, the noise is correlated. Neither is what a χ² assumes, so
         # the charge moves towards the criterion's.
         octaves = jnp.log2(levels.noise)[:, None]
-        doubt = jnp.clip(
-            jnp.maximum(K("DBT", 1.0) * (-octaves - 1), K("COL", 0.1) * (octaves - 1.5)) / 2, 0, 1
-        )
+        lowest = jnp.min(octaves) if self.problem.splines.stride == 1 else octaves
+        doubt = jnp.clip(jnp.maximum(-lowest - 1, 0.1 * (octaves - 1.5)) / 2, 0, 1)
         return jnp.minimum(self.rules.cost, self.criterion_charge) + doubt * self.criterion_charge
 
     def _least_support(self, outcome: Outcome) -> Float[Array, " states"]:
@@ -121,7 +119,7 @@ class Schedule(eqx.Module):
         # challenge raises the charges until another model wins, and then lets that settle.
         pressed = p.challenging & (p.age < _PRESSED_STEPS)
         least = self._least_support(p.champion)
-        pressure = jnp.maximum(K("GAM", 4.0), 1.5 * least) * K("GAM2", 4.0) ** (p.challenges - 1)
+        pressure = jnp.maximum(4.0, 1.5 * least) * 4.0 ** (p.challenges - 1)
         cost = (
             self._cost(p.levels)
             * jnp.where(pressed & (least < _WEAK_SUPPORT), pressure, 1)[:, None]
@@ -132,22 +130,6 @@ class Schedule(eqx.Module):
         estimate, verdict = outcome = Outcome(
             *self.problem.step(p.latest, rules, p.levels.noise, slack)
         )
-        if K("DEBUG", 0):
-            import jax
-
-            jax.debug.print(
-                "{} ch={} k={} chi={:.1f} lvl={} strain={} nu={} scale={} moved={:.2f} least={}",
-                p.count,
-                p.challenging * p.challenges,
-                estimate.support.sum(1),
-                verdict.chi_squared,
-                jnp.log10(slack).round(1),
-                verdict.slack_ratio.round(1),
-                verdict.slack_freedom.round(),
-                p.levels.noise.round(3),
-                verdict.movement,
-                self._least_support(outcome).round(1),
-            )
 
         changed = jnp.any(estimate.support != p.latest.support, axis=1)
         # The levels stand still during a challenge, so that the two χ² can be compared.
@@ -157,7 +139,7 @@ class Schedule(eqx.Module):
         )
         settled = ~pressed & jnp.all(steady & ~changed) & (verdict.movement < _SETTLED)
         returned = p.challenging & jnp.all(estimate.support == p.champion.estimate.support)
-        after = p._replace(latest=estimate, levels=levels, age=p.age + 1, count=p.count + 1)
+        after = p._replace(latest=estimate, levels=levels, age=p.age + 1)
         stuck = (after.age >= _STEPS_TO_SETTLE) | ~jnp.isfinite(verdict.chi_squared)
         return select(settled | returned | stuck, self._concluded(after, outcome, returned), after)
 

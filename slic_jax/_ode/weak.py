@@ -13,13 +13,10 @@ from .._numerics.regression import Fit, Rows
 from .._numerics.search import AbstractSearch
 from .._numerics.smoothing import robust_variance
 from .frame import QUADRATURE_ERROR, Frame
-import os
 
-K = lambda n, d: type(d)(os.environ.get(n, d))
-
-_POWER = K("POW", 4)
+_POWER = 4
 # The test function's half-width, in radians of the signal's root-mean-square frequency.
-_RADIANS = K("RAD", 1.6)
+_RADIANS = 2.0
 _PAPER_POWER = 10
 _PAPER_HALF_WIDTHS = range(10, 61, 5)
 # The excess over the predicted residual that the prediction's own roughness can account for.
@@ -74,7 +71,7 @@ def fitted_windows(
     distance = frame.distance_to_break()
     if half_width is None:
         # Short runs need narrow windows, and every term needs a few independent rows.
-        longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.valid) / K("MINROWS", 24.0))
+        longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.valid) / 24.0)
         wanted = jnp.minimum(
             _RADIANS / jnp.maximum(frequencies(frame, smooth)[0], 1 / reach**2), longest
         )
@@ -121,7 +118,7 @@ class WeakForm(eqx.Module):
 
     @staticmethod
     def of(frame: Frame, paper: bool, half_width: Array | None = None) -> "WeakForm":
-        smooth = frame.smoothed(frame.states, order=2 if paper else K("SORD", 3))
+        smooth = frame.smoothed(frame.states, order=2 if paper else 3)
         windows = (paper_windows if paper else fitted_windows)(frame, smooth, half_width)
         return WeakForm(
             frame,

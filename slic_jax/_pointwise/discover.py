@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from .._edge import arguments
-from .._edge.knowledge import Libraries, TermValues, basis_and_prior
+from .._edge.knowledge import Libraries, basis_and_prior
 from .._edge.precision import precision_for
 from .._numerics.criteria import Criterion
 from .._numerics.search import AbstractSearch, BestSubset
