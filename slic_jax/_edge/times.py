@@ -18,7 +18,10 @@ def seconds(t: Any, argument: str = "t") -> Any:
         stamps = np.asarray(t)
         first = stamps.flat[0]
         if isinstance(first, _DATES):
-            stamps, first = stamps - first, datetime.timedelta()
+            stamps, first = (
+                stamps - stamps.ravel()[:1].reshape([1] * stamps.ndim),
+                datetime.timedelta(),
+            )
         if isinstance(first, _SPANS):
             return stamps.astype("timedelta64[ns]") / np.timedelta64(1, "s")
     return numbers(t, argument)

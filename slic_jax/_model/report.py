@@ -12,6 +12,9 @@ from .._terms.expression import Product, Sum
 # A rise of 6 in −2 log likelihood is odds of 20 to 1.
 _CLOSE = 6.0
 _MOST_PER_EQUATION = 3
+_ALIKE = 0.5
+# Under a misfit that is not noise, a change of the RSS by this factor (in logarithms) means little.
+_MISFIT_SLACK = 0.25
 
 
 class Alternative(NamedTuple):
@@ -73,7 +76,7 @@ def alternatives(
         slack = (
             0
             if fit.adequate[e]
-            else np.minimum(0.25 * fit.rows, np.where(np.isfinite(toggle), toggle, 0))
+            else np.minimum(_MISFIT_SLACK * fit.rows, np.where(np.isfinite(toggle), toggle, 0))
         )
         moves = [
             (swap[i], i, int(fit.rivals.substitute[i, e]))
@@ -103,6 +106,7 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
             f"{equations[e]} is not adequate: it leaves {100 * fit.unexplained[e]:.2g}% unexplained, "
             "more than white noise accounts for. The library may lack a term, or the noise may be correlated."
         )
+        sentences += _lookalike_notes(fit, basis.names, e)
     close = alternatives(fit, basis.names, equations)
     for equation in equations:
         moves = [f"{_move(a)} ({a.score:+.1f})" for a in close if a.equation == equation]
@@ -114,6 +118,18 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
                 f"{parameter.name} is undetermined: the chosen terms and the data do not fix its value."
             )
     return tuple(sentences)
+
+
+def _lookalike_notes(fit: Fit, terms: Sequence[str], equation: int) -> Iterator[str]:
+    """A misfit that is not noise can move a coefficient onto a term of much the same shape."""
+    dispensable = fit.rivals.toggle[:, equation] < _CLOSE + _MISFIT_SLACK * fit.rows
+    alike = np.flatnonzero(
+        (fit.coefficients[:, equation] != 0) & (dispensable | (fit.likeness[:, equation] > _ALIKE))
+    )
+    pairs = dict.fromkeys(tuple(sorted((int(i), int(fit.lookalike[i, equation])))) for i in alike)
+    if 0 < len(pairs) <= _MOST_PER_EQUATION:
+        named = "; ".join(f"{terms[i]} and {terms[j]}" for i, j in pairs)
+        yield f"With that misfit, these terms are hard to tell apart: {named}."
 
 
 def _move(alternative: Alternative) -> str:

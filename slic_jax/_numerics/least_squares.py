@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from .arrays import epsilon, log, magnitude, root
+from .arrays import divide, epsilon, log, magnitude, root
 
 
 def tolerance(x: Array) -> float:
@@ -106,6 +106,15 @@ class Subset(eqx.Module):
     def variances(self) -> Float[Array, " terms"]:
         """The coefficients' variances under unit noise on each row."""
         return jnp.sum(self.dual**2, axis=1)
+
+    @property
+    def likeness(self) -> Float[Array, "terms terms"]:
+        """The squared correlation of chosen term i with term j, given the other chosen terms."""
+        variance = self.variances[:, None]
+        shared = divide(self.regressions**2, jnp.sum(self.outside[:-1] ** 2, axis=1))
+        among_chosen = divide((self.dual @ self.dual.T) ** 2, variance * variance.T)
+        likeness = jnp.where(self.support, among_chosen, divide(shared, variance + shared))
+        return jnp.fill_diagonal(likeness, 0, inplace=False)
 
     def neighbours(self) -> tuple[Float[Array, "terms+1 terms+1"], Float[Array, "terms+1 terms+1"]]:
         """The RSS and log-determinant after dropping term i and adding term j.

@@ -57,6 +57,10 @@ class Fit(eqx.Module):
     path: Float[Array, "terms+1 equations"]
     """The best score found at each number of terms."""
     rivals: Rivals
+    lookalike: Int[Array, "terms equations"]
+    """For each chosen term, the candidate most like it once the other terms are accounted for."""
+    likeness: Float[Array, "terms equations"]
+    """Their squared correlation."""
     relations: Float[Array, "relations terms"]
     """The first few combinations of unit columns that vanish on the data; zero rows if fewer."""
     parameters: Float[Array, " parameters"]
@@ -161,6 +165,7 @@ def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSear
     support, path = search.choose(factor, rules, score)
     subsets = jax.vmap(Subset.of)(factor.problems, support)
     variance = divide(subsets.rss, jnp.maximum(score.rows - jnp.sum(support, axis=1), 1))
+    likeness = jax.vmap(lambda subset: subset.likeness)(subsets) * rules.allowed[:, None]
     none = jnp.zeros(0, variance.dtype)
     return Fit(
         coefficients=refit(rows.columns, rows.targets, factor, subsets).T,
@@ -175,6 +180,8 @@ def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSear
         rows=score.rows[0],
         path=path.T,
         rivals=Rivals.of(jax.vmap(neighbour_scores)(subsets, rules, score)),
+        lookalike=jnp.argmax(likeness, axis=2).astype(jnp.int32).T,
+        likeness=jnp.max(likeness, axis=2).T,
         relations=_relations(factor, jax.lax.stop_gradient(rows.column_noise)),
         parameters=none,
         parameter_errors=none,

@@ -103,12 +103,15 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
     # Where the weak form fits closely its states need no gentle start.
     first_slack = jnp.where(jnp.max(fit.unexplained) < 0.05, 2.0**-7, 1).astype(states.dtype)
     start = Estimate(states, weak, weak != 0, fit.parameters)
-    outcome, adequate = Schedule(
+    outcome, adequate, held = Schedule(
         problem, rules, charge, start, first_slack, samples < _SHORT_RECORD
     ).run()
 
     joint = _reported(fit, problem, outcome).in_units(units.T)
+    # Strain spreads from a faulty equation to its neighbours; the weak form shows where it began.
+    adequate |= fit.adequate & ~jnp.all(fit.adequate)
     joint = joint.replace(
+        rivals=select(held, fit.rivals, joint.rivals),
         coefficients=joint.coefficients + prior.fixed.T,
         adequate=adequate | exact,
     )

@@ -39,6 +39,8 @@ class Verdict(NamedTuple):
     chi_squared: Float[Array, ""]
     movement: Float[Array, ""]
     """The largest change of a coefficient or parameter, in standard errors."""
+    reads: Bool[Array, "states states"]
+    """Element [i, j] is whether state i enters equation j."""
     noise_ratio: Float[Array, " states"]
     """The noise found in each state, over what its assumed variance predicts."""
     slack_ratio: Float[Array, " states"]
@@ -50,7 +52,14 @@ class Verdict(NamedTuple):
     def blank(like: Estimate) -> "Verdict":
         by_term, by_state = jnp.zeros_like(like.coefficients), jnp.zeros_like(like.states[:, 0])
         rivals = Rivals(by_term.T, by_term.T, by_term.T.astype(jnp.int32))
-        return Verdict(by_term, 0 * like.parameters, rivals, *[by_state[0]] * 2, *[by_state] * 3)
+        return Verdict(
+            by_term,
+            0 * like.parameters,
+            rivals,
+            *[by_state[0]] * 2,
+            by_state[:, None] > by_state,
+            *[by_state] * 3,
+        )
 
 
 class JointProblem(eqx.Module):
@@ -183,6 +192,10 @@ class JointProblem(eqx.Module):
             rivals=Rivals.of(table[own[:, :, None], own[:, None, :]]),
             chi_squared=jnp.sum(residual**2),
             movement=jnp.max(divide(jnp.abs(change), errors)),
+            reads=jnp.any(
+                jacobian[: frame.order * states].reshape(frame.order, states, states, -1),
+                axis=(0, 3),
+            ),
             noise_ratio=(noise_use[0] + 2) / (jnp.mean(noise_use[1:], axis=0) + 2),
             slack_ratio=divide(slack_use[0], jnp.mean(slack_use[1:], axis=0)),
             slack_freedom=2 + 2 * jnp.mean(slack_use[1:], axis=0),

@@ -64,10 +64,15 @@ def _spikes(record: Record) -> Bool[Array, "states n"]:
     pace = jnp.maximum(pace, jnp.minimum(*shifts(change, range(-2, 2, 3))))
     ends = shifts(pace, range(-3, 4, 6))
     pace = jnp.where(reach(-2) & reach(2), pace, jnp.maximum(*ends))
-    typical = divide(jnp.sum(pace * linked, axis=1, keepdims=True), jnp.sum(linked))
-    return (jnp.abs(x - _median_of_five(x, *near)) > _SPIKE * jnp.maximum(pace, typical)) & (
-        typical > 0
+    # Beside a long step the signal can move further.
+    longest = functools.reduce(jnp.maximum, shifts(record.steps, range(-2, 2)))
+    stretch = jnp.maximum(
+        divide(longest, _median_of_five(*shifts(record.steps, range(-4, 5, 2)))), 1
     )
+    typical = divide(jnp.sum(pace * linked, axis=1, keepdims=True), jnp.sum(linked))
+    return (
+        jnp.abs(x - _median_of_five(x, *near)) > _SPIKE * stretch * jnp.maximum(pace, typical)
+    ) & (typical > 0)
 
 
 def _fill(record: Record, missing: Bool[Array, "channels n"]) -> Record:

@@ -123,9 +123,9 @@ def _break_at_gaps(steps: Any) -> tuple[Any, int]:
         return steps, 0
     logs, around = xp.log(steps), np.array([1.0] * 4 + [0.0] + [1.0] * 4)
     local = lambda values: xp.convolve(values, around)[4:-4]
-    gap = logs > np.log(_GAP_RATIO) + local(logs) / np.maximum(
-        np.convolve(np.ones(len(steps)), around)[4:-4], 1
-    )
+    excess = logs - local(logs) / np.maximum(np.convolve(np.ones(len(steps)), around)[4:-4], 1)
+    # Times that are irregular throughout have long intervals by chance, which are no gaps.
+    gap = excess > np.log(_GAP_RATIO) + xp.median(xp.abs(excess))
     # Traced times cannot raise an error, so a step that is not positive becomes a failure.
     return xp.where(steps > 0, xp.where(gap & (len(steps) > 2), 0, steps), np.nan), int(
         gap.sum()

@@ -87,8 +87,8 @@ class Schedule(eqx.Module):
     short: Bool[Array, ""]
     """The record is too short to test the noise model, so the weak form's terms stand."""
 
-    def run(self) -> tuple[Outcome, Bool[Array, " states"]]:
-        """The final estimate, and whether each equation is adequate."""
+    def run(self) -> tuple[Outcome, Bool[Array, " states"], Bool[Array, " states"]]:
+        """The final estimate, which equations are adequate, and which kept the weak form's terms."""
         ones = jnp.ones(len(self.start.states), self.start.states.dtype)
         no, zero = ones < 0, jnp.zeros((), jnp.int32)
         champion = Outcome(self.start, Verdict.blank(self.start))
@@ -98,7 +98,7 @@ class Schedule(eqx.Module):
         )
         end = iterate(self._step, lambda progress: ~progress.done, progress, _MOST_STEPS)
         converged = end.champion.verdict.movement < _STILL_MOVING
-        return end.champion, converged & ~end.inadequate & (end.levels.noise < _WHITE)
+        return end.champion, converged & ~end.inadequate & (end.levels.noise < _WHITE), end.held
 
     def _cost(self, levels: _Levels) -> Float[Array, "states shortlist"]:
         # Where differences overstate the noise, what remains is mostly error of the discretisation,
@@ -151,9 +151,11 @@ class Schedule(eqx.Module):
         doubtful = (self._least_support(champion) < _WEAK_SUPPORT) & (p.levels.noise <= _UNMODELLED)
         challenge = ~won & (p.challenges < _CHALLENGES) & jnp.any(doubtful)
         inadequate = p.inadequate | (~won & ~challenge & p.levels.unmodelled)
-        # Evidence would pile up terms to imitate what is missing, so only a sparser model stands.
+        # Evidence would pile up terms to imitate what is missing, there and in the equations that
+        # read those states. So only a model clearly sparser than the weak form's stands.
+        tainted = inadequate | jnp.any(inadequate[:, None] & champion.verdict.reads, axis=0)
         found, weak = champion.estimate.support, self.start.support
-        held = p.held | (inadequate & (jnp.sum(found, axis=1) >= jnp.sum(weak, axis=1)))
+        held = p.held | (tainted & (jnp.sum(found, axis=1) >= jnp.sum(weak, axis=1) - 1))
         refit = jnp.any((held & ~p.held)[:, None] & (found != weak))
         return p._replace(
             latest=champion.estimate,

@@ -16,7 +16,7 @@ from .frame import QUADRATURE_ERROR, Frame
 
 _POWER = 4
 # The test function's half-width, in radians of the signal's root-mean-square frequency.
-_RADIANS = 2.0
+_RADIANS = 1.6
 _PAPER_POWER = 10
 _PAPER_HALF_WIDTHS = range(10, 61, 5)
 # The excess over the predicted residual that the prediction's own roughness can account for.
@@ -66,12 +66,12 @@ def fitted_windows(
     frame: Frame, smooth: Float[Array, "states n"], half_width: Array | None = None
 ) -> Windows:
     """Test functions about half a period wide, unless a `half_width` in samples is given."""
-    stride = min(max(len(frame.steps) // 400, 1), 64)
-    reach = max(16 * stride, 96)
+    stride = min(max(len(frame.steps) // 400, 1), 4)
+    reach = min(max(len(frame.steps) // 32, 96), 384)
     distance = frame.distance_to_break()
     if half_width is None:
         # Short runs need narrow windows, and every term needs a few independent rows.
-        longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.valid) / 24.0)
+        longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.valid) / 40)
         wanted = jnp.minimum(
             _RADIANS / jnp.maximum(frequencies(frame, smooth)[0], 1 / reach**2), longest
         )
@@ -93,9 +93,16 @@ def paper_windows(
     def resemblance(half_width: Array) -> Array:
         kernel, inside = bump(half_width, reach, _PAPER_POWER), distance >= half_width
         blurred = project(smooth, kernel / jnp.sum(kernel), 1)
-        return jnp.mean(jax.vmap(similarity, (0, 0, None))(smooth, blurred, inside))
+        # A regression does not mind a loss of contrast, so only a change of shape should count.
+        centred = [each - frame.mean(smooth)[:, None] for each in (smooth, blurred)]
+        gain = root(divide(*(jnp.sum(inside * each**2, axis=1, keepdims=True) for each in centred)))
+        # SSIM is made for intensities, which are positive.
+        return jnp.mean(
+            jax.vmap(similarity, (0, 0, None))(2 + centred[0], 2 + gain * centred[1], inside)
+        )
 
     if half_width is None:
+        # No window takes more than a sixth of the longest run.
         half_widths = jnp.minimum(
             jnp.array(_PAPER_HALF_WIDTHS, smooth.dtype), jnp.maximum(jnp.max(distance) / 6, 2)
         )
@@ -113,16 +120,25 @@ class WeakForm(eqx.Module):
 
     frame: Frame
     smooth: Float[Array, "states n"]
+    noise: Float[Array, " states"]
+    """The variance of a sample of weight one."""
     targets: Float[Array, "states rows"]
     windows: Windows
 
     @staticmethod
     def of(frame: Frame, paper: bool, half_width: Array | None = None) -> "WeakForm":
         smooth = frame.smoothed(frame.states, order=2 if paper else 3)
+        noise = frame.mean_square_roughness(frame.states, frame.weights)
+        if not paper:
+            # One strength cannot suit spikes, uneven times and uneven weights alike, so no sample
+            # is moved further than its own noise could explain.
+            bound = 4 * root(divide(noise[:, None], frame.weights))
+            smooth = jnp.clip(smooth, frame.states - bound, frame.states + bound)
         windows = (paper_windows if paper else fitted_windows)(frame, smooth, half_width)
         return WeakForm(
             frame,
             smooth,
+            noise,
             windows(frame.difference.apply(smooth if paper else frame.states)),
             windows,
         )
@@ -147,8 +163,7 @@ class WeakForm(eqx.Module):
     def fit(self, prior: Prior, criterion: Criterion, search: AbstractSearch) -> Fit:
         frame, windows = self.frame, self.windows
         variables = frame.variables(self.smooth)
-        noise = frame.mean_square_roughness(frame.states, frame.weights)
-        floor = self.floor()
+        noise, floor = self.noise, self.floor()
         # A term of degree p multiplies its variables' relative noise by about p, and a window
         # averages it down.
         relative = jnp.max(divide(noise, jnp.mean(frame.states**2, axis=1)))
