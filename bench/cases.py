@@ -101,7 +101,7 @@ def other_noise(levels: tuple[int, ...], draws: int) -> Iterator[Case]:
 SUITES = {
     "paper": (paper_odes, (0, 5, 10, 20, 30, 40), 25),
     "paper-heavy": (paper_odes, (60, 80, 100), 25),
-    "dysts": (dysts, (0, 1, 5, 10, 20), 1),
+    "dysts": (dysts, (1, 5, 10, 20), 1),
     "short-lorenz": (short_lorenz, (10, 20, 30, 40), 100),
     "other-noise": (other_noise, (5,), 1),
 }

@@ -154,7 +154,9 @@ def _dependence_notes(fit: Fit, basis: Basis) -> Iterator[str]:
     in_use = np.any(fit.coefficients != 0, axis=1)
     for group in groups:
         names = [basis.names[i] for i in group]
-        if basis.degrees[group].max() > lowest or len(group) > (2 if crowded else 12):
+        # Many nonlinear terms can nearly cancel on any attractor, which reveals nothing.
+        longest = 2 if crowded else 12 if lowest == 1 else 6
+        if basis.degrees[group].max() > lowest or len(group) > longest:
             continue
         if len(group) == 1:
             yield f"{names[0]} is zero throughout the data."

@@ -42,15 +42,15 @@ def _shortlist(fit: Fit, rules: Rules) -> Int[Array, "states shortlist"]:
 def _evidence_charges(rules: Rules, information: Float[Array, ""]) -> Float[Array, "states terms"]:
     """The χ² that a term must save: −2 log of its prior odds and of its Occam factor.
 
-    The odds fall as the power 2.5 of the number of candidates that are no more elaborate than the
+    The odds fall as the power 3.5 of the number of candidates that are no more elaborate than the
     term. The Occam factor is the share of a coefficient's natural range that the data leaves open,
     which goes as one over the root of the `information`, the samples times signal over noise. The
     power and the scale of the information were set on the dysts systems named A to L, and Lorenz.
     """
     degrees = jnp.maximum(rules.cost, 1)
     rank = jnp.sum(rules.allowed[:, None] & (degrees[:, None] <= degrees[..., None]), axis=-1)
-    odds = 5.0 * jnp.log(jnp.maximum(rank, 4).astype(degrees.dtype))
-    return odds + log(quantised(1 + information / 100.0)) + 1e-3 * rules.cost
+    odds = 7 * jnp.log(jnp.maximum(rank, 4).astype(degrees.dtype))
+    return odds + log(quantised(1 + information / 2000)) + 1e-3 * rules.cost
 
 
 def _criterion_charge(

@@ -1,0 +1,113 @@
+"""Time slic_jax beside PySINDy in one run, on three Lorenz runs of 1,000 samples with 5% noise.
+
+python bench/speed.py [--replicates 1000]
+"""
+
+import argparse
+import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import peer
+
+import slic_jax as slic
+from slic_jax import systems
+
+STEP = 0.01
+OURS = f"import slic_jax as slic; print(slic.discover(x, {STEP}))"
+THEIRS = f"import peer; peer.weak(x, {STEP}).print()"
+
+
+def lorenz_replicates(count: int) -> np.ndarray:
+    system = dataclasses.replace(systems.lorenz, step=STEP, duration=9.99)
+    clean = np.asarray(system.solve([[-8, 8, 27], [5, -3, 20], [1, 9, 35]]), float)
+    noise = np.random.default_rng(0).standard_normal((count, *clean.shape))
+    return clean + 0.05 * clean.std(axis=(0, 1)) * noise
+
+
+def seconds(call, repeats: int) -> float:
+    """The median time of a warm call."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - start)
+    return float(np.median(times[1:]))
+
+
+def new_process(x: np.ndarray, statement: str) -> float:
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder) / "x.npy", x)
+        command = [
+            sys.executable,
+            "-c",
+            f"import sys, numpy; x = numpy.load(sys.argv[1]); {statement}",
+            path,
+        ]
+        run = lambda: (
+            subprocess.run(
+                command, cwd=Path(__file__).parent, env=environment, check=True, capture_output=True
+            ).returncode
+        )
+        return seconds(run, 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicates", type=int, default=1000)
+    xs = lorenz_replicates(parser.parse_args().replicates)
+    rows = [slic.weak_form(x, STEP) for x in xs]
+    thetas, ys = (np.array([row[i] for row in rows], float) for i in range(2))
+    regress_all = jax.jit(
+        lambda *each: jax.lax.map(lambda a: slic.sparse_regression(*a).coefficients, each)
+    )
+
+    def compare(name: str, theirs: float, single, batch) -> None:
+        one, each = seconds(single, 50), seconds(batch, 2) / len(xs)
+        print(
+            f"| {name} | {1e3 * theirs:.1f} ms | {1e3 * one:.2f} ms, {theirs / one:.1f}× | {1e3 * each:.2f} ms, {theirs / each:.1f}× |"
+        )
+
+    print(
+        f"| {jax.devices()[0].device_kind} | PySINDy | One warm call | Per replicate of {len(xs)} |\n|---|---|---|---|"
+    )
+    for name, theirs, method in [
+        ("weak, against its weak form", peer.weak, "weak"),
+        ("auto, against its weak form", peer.weak, "auto"),
+        ("weak, against its smoothed differences", peer.smoothed_differences, "weak"),
+    ]:
+        compare(
+            name,
+            seconds(lambda f=theirs: f(xs[0], STEP).coefficients(), 15),
+            lambda m=method: slic.discover(xs[0], STEP, method=m),
+            lambda m=method: slic.discover_batch(xs, STEP, method=m, progress=False),
+        )
+    compare(
+        "sparse_regression, against its STLSQ",
+        seconds(lambda: peer.stlsq(thetas[0], ys[0]).coef_, 50),
+        lambda: slic.sparse_regression(thetas[0], ys[0]),
+        lambda: (
+            slic.discover_batch(
+                np.concatenate([thetas, ys], axis=-1),
+                using=lambda a: slic.sparse_regression(a[:, :-3], a[:, -3:]),
+                progress=False,
+            )
+            if False
+            else regress_all(thetas, ys)
+        ),
+    )
+    ours, theirs = new_process(xs[0], OURS), new_process(xs[0], THEIRS)
+    print(
+        f"\nNew process to a printed model: {ours:.1f} s, PySINDy {theirs:.1f} s, {ours / theirs:.1f}× as long"
+    )
+
+
+if __name__ == "__main__":
+    main()
