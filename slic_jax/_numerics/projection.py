@@ -1,19 +1,36 @@
 """The weak projection: sums against a test function that slides along one axis."""
 
+import math
+from collections.abc import Sequence
+
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .arrays import pad_to, root
 
 
-def bump(half_width: ArrayLike, reach: int, power: int) -> Float[Array, " taps"]:
+def bump(
+    half_width: ArrayLike, reach: int, power: int, derivative: int = 0
+) -> Float[Array, " taps"]:
     """The test function (1 − s²) ** power at offsets −reach … reach, s = offset / half_width.
 
-    The number of taps is fixed by `reach`, so the width can be a traced value.
+    The number of taps is fixed by `reach`, so the width can be a traced value. A `derivative`,
+    of an order below `power`, is by the offset.
     """
     half_width = jnp.asarray(half_width)
     offsets = jnp.arange(-reach, reach + 1, dtype=half_width.dtype)
-    return jnp.maximum(1 - (offsets / half_width) ** 2, 0) ** power
+    s = offsets / half_width
+    # Each derivative of (1 − s²) ** p · f(s) has the same form, with p lower by one.
+    factor, line = np.polynomial.Polynomial([1.0]), np.polynomial.Polynomial([0.0, 1.0])
+    for p in range(power, power - derivative, -1):
+        factor = (1 - line**2) * factor.deriv() - 2 * p * line * factor
+    envelope = jnp.maximum(1 - s**2, 0) ** (power - derivative)
+    if not derivative:
+        return envelope
+    return (
+        envelope * jnp.polyval(jnp.asarray(factor.coef[::-1], s.dtype), s) / half_width**derivative
+    )
 
 
 def project(
@@ -28,20 +45,44 @@ def project(
     rows = -(-length // stride)
     per_block = max(-(-reach // stride), 8)
     if rows <= 3 * per_block:
-        return values @ _toeplitz(kernel, length, stride * jnp.arange(rows))
+        return values @ sliding(kernel, length, stride * jnp.arange(rows))
     size, blocks = per_block * stride, -(-rows // per_block)
     framed = pad_to(values, (blocks + 2) * size, before=size)
     # A block of samples reaches the rows of the block before it, its own and the one after.
     centres = stride * jnp.arange(-per_block, 2 * per_block)
-    parts = framed.reshape(*values.shape[:-1], blocks + 2, size) @ _toeplitz(kernel, size, centres)
+    parts = framed.reshape(*values.shape[:-1], blocks + 2, size) @ sliding(kernel, size, centres)
     before, own, after = jnp.split(parts, 3, axis=-1)
     summed = before[..., 2:, :] + own[..., 1:-1, :] + after[..., :-2, :]
     return summed.reshape(*values.shape[:-1], -1)[..., :rows]
 
 
-def _toeplitz(kernel: Array, length: int, centres: Array) -> Float[Array, "length centres"]:
+def sliding(kernel: Array, length: int, centres: Array) -> Float[Array, "length centres"]:
+    """The matrix whose columns hold `kernel`, centred on each of the samples in `centres`."""
     tap = jnp.arange(length)[:, None] - centres + len(kernel) // 2
     return jnp.where((tap >= 0) & (tap < len(kernel)), kernel[jnp.clip(tap, 0, len(kernel) - 1)], 0)
+
+
+def project_grid(
+    values: Float[Array, "..."], tests: Sequence[Float[ArrayLike, "_rows _n"]]
+) -> Array:
+    """Sums against every product of one test function from each of the last axes.
+
+    Taking one axis at a time makes the cost grow with the sum of their sizes, not the product.
+    """
+    for axis, matrix in enumerate(tests, start=values.ndim - len(tests)):
+        values = along(values, matrix, axis)
+    return values
+
+
+def along(values: Array, matrix: Float[ArrayLike, "rows n"], axis: int) -> Array:
+    """Apply `matrix` along one axis of `values`, without transposing the data."""
+    matrix = jnp.asarray(matrix)
+    if axis in (-1, values.ndim - 1):
+        return values @ matrix.T
+    before, after = values.shape[:axis], values.shape[axis:][1:]
+    blocks = values.reshape(-1, matrix.shape[1], math.prod(after))
+    repeated = jnp.broadcast_to(matrix, (len(blocks), *matrix.shape))
+    return (repeated @ blocks).reshape(*before, len(matrix), *after)
 
 
 def independent_share(kernel: Float[Array, " taps"], stride: int) -> Float[Array, ""]:

@@ -1,5 +1,6 @@
 """A library tied to named variables: an ordered list of terms that can be evaluated."""
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,13 +17,12 @@ from .expression import (
     UserCall,
     degree,
     interpret,
-    ordered,
     spell,
     symbols,
     walk,
 )
 from .library import Library, Parameter, Scope, Term, check_size
-from .parsing import parse, suggestion
+from .parsing import suggestion
 
 
 def name_of(term: Term) -> str:
@@ -87,11 +87,8 @@ class Basis:
     def index(self, text: str, argument: str) -> int:
         """The position of the term that `text` spells, in any order of its factors."""
         if text not in self.names:
-            try:
-                known = self.scope.names + tuple(p.name for p in self.parameters)
-                text = spell(ordered(parse(text, known), self.scope.names))
-            except ValueError:
-                pass
+            with contextlib.suppress(ValueError):
+                text = name_of(self.scope.read(text, self.parameters))
         if text not in self.names:
             raise ValueError(
                 f"{argument}: {text!r} is not in the library. {suggestion(text, self.names)}"
@@ -103,7 +100,7 @@ class Basis:
         variables: Mapping[str, ArrayLike],
         parameters: Float[Array, " parameters"] | Sequence = (),
     ) -> Float[Array, "terms ..."]:
-        """Each term's product, before any space derivative, at the given values of the variables."""
+        """Each term's product, before any derivative, at the given values of the variables."""
         values = {**variables, **{p.name: parameters[i] for i, p in enumerate(self.parameters)}}
         like = jnp.broadcast_arrays(*variables.values())[0]
         # Products are gathered from a table of factors, so the program does not grow with them.
@@ -128,16 +125,15 @@ def bind(library: Library, scope: Scope) -> Basis:
     """The library's terms over the variables in `scope`."""
     if not isinstance(library, Library):
         raise TypeError(
-            f"library must be a library such as Polynomial(3) or Terms('x', 'x*y'); got {library!r}."
+            "library must be a library such as Polynomial(3) or Terms('x', 'x*y'); "
+            f"got {library!r}."
         )
     return _bind(library, scope)
 
 
 @functools.lru_cache(maxsize=256)
 def _bind(library: Library, scope: Scope) -> Basis:
-    terms = (
-        Term(ordered(term.product, scope.names), term.derivative) for term in library.expand(scope)
-    )
+    terms = map(scope.canonical, library.expand(scope))
     basis = Basis(tuple(dict.fromkeys(terms)), scope, tuple(dict.fromkeys(library.unknowns())))
     check_size(len(basis.terms))
     if not basis.terms:

@@ -1,9 +1,11 @@
 """Libraries of candidate terms. They describe terms; `Basis` ties them to named variables."""
 
 import abc
+import functools
 import inspect
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,14 +13,15 @@ from typing import NamedTuple
 
 import jax
 
-from .expression import Call, Expression, Number, Product, Symbol, UserCall, product
+from .expression import Call, Expression, Number, Product, Symbol, UserCall, ordered, product, spell
 from .parsing import parse, suggestion
 
 MOST_TERMS = 1000
+HIGHEST_DERIVATIVE = 8
 
 
 class Term(NamedTuple):
-    """A product of factors, differentiated along the space axes in `derivative`, such as "xy"."""
+    """A product of factors, differentiated along the axes in `derivative`, such as "xy"."""
 
     product: Product
     derivative: str = ""
@@ -40,23 +43,62 @@ class Scope(NamedTuple):
     extras: tuple[str, ...] = ()
     """What enters only when asked for by name, such as `t`."""
     axes: str = ""
-    """The space axes, for a PDE."""
+    """For a PDE, the axes along which terms may be differentiated; "t" in a second-order one."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self.variables + self.extras
+        return self.variables + self.extras + tuple(self.partials)
+
+    @property
+    def partials(self) -> Mapping[str, tuple[str, str]]:
+        """The variables' derivatives, which may be factors: "v_xy" stands for ("v", "xy")."""
+        return _partials(self.variables, self.axes)
+
+    def canonical(self, term: Term) -> Term:
+        """The one form of a term. A lone derivative such as u_x is u, differentiated along x."""
+        factors, derivative = ordered(term.product, self.names), term.derivative
+        match factors:
+            case Product(((Symbol(name), 1),)) if name in self.partials:
+                variable, inner = self.partials[name]
+                factors, derivative = _plain(Symbol(variable)).product, inner + derivative
+        return Term(factors, "".join(sorted(derivative)))
+
+    def read(self, text: str, parameters: Iterable[Parameter] = ()) -> Term:
+        """The term that `text` spells. In a PDE it may be a derivative, as in `(u**2)_x`."""
+        names = self.names + tuple(parameter.name for parameter in parameters)
+        outer = self.axes and re.fullmatch(r"\s*\((.*)\)_([a-z]+)\s*", text)
+        if not outer:
+            return self.canonical(Term(parse(text, names)))
+        if not set(outer[2]) <= set(self.axes):
+            raise ValueError(
+                f"Cannot read the term {text!r}: derivatives may be along {', '.join(self.axes)}."
+            )
+        return self.canonical(Term(parse(outer[1], names), outer[2]))
 
     def select(self, of: tuple[str, ...] | None) -> list[Symbol]:
         for name in of or ():
             if name not in self.names:
                 raise ValueError(
-                    f"library: of= names {name!r}, which is not a variable. {suggestion(name, self.names)}"
+                    f"library: of= names {name!r}, which is not a variable. "
+                    f"{suggestion(name, self.names)}"
                 )
         return [
             Symbol(name)
             for name in (self.variables if of is None else self.names)
             if of is None or name in of
         ]
+
+
+def derivatives_up_to(order: int, axes: str) -> list[str]:
+    """Every derivative along `axes` from the first to the given order: x, y, xx, xy, yy, …"""
+    orders = (itertools.combinations_with_replacement(axes, n + 1) for n in range(order))
+    return ["".join(letters) for letters in itertools.chain(*orders)]
+
+
+@functools.lru_cache(maxsize=64)
+def _partials(variables: tuple[str, ...], axes: str) -> dict[str, tuple[str, str]]:
+    derivatives = (d for d in derivatives_up_to(HIGHEST_DERIVATIVE, axes) if d.count("t") < 2)
+    return {f"{name}_{d}": (name, d) for d in derivatives for name in variables}
 
 
 def check_size(count: int) -> None:
@@ -89,7 +131,8 @@ class Library(abc.ABC):
         jax.tree_util.register_static(cls)
 
     def _set(self, **fields: object) -> None:
-        self.__dict__.update(fields)
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
 
     @abc.abstractmethod
     def expand(self, scope: Scope) -> Iterable[Term]:
@@ -163,7 +206,8 @@ def bounded(name: str, bounds: Sequence[float], argument: str = "parameters") ->
         ) from error
     if not (math.isfinite(low) and math.isfinite(high) and low < high):
         raise ValueError(
-            f"{argument}: the bounds of {name!r} must be finite and in the order (low, high); got {bounds!r}."
+            f"{argument}: the bounds of {name!r} must be finite and in the order (low, high); "
+            f"got {bounds!r}."
         )
     return Parameter(name, low, high)
 
@@ -175,6 +219,8 @@ class Terms(Library):
     Text may hold numbers, `pi`, variables, `t`, `+ - * / **` and the functions sin, cos, tan, exp,
     log, sqrt, abs, sign, sinh, cosh, tanh, arcsin, arccos and arctan. It is parsed, never run.
     `parameters` maps each unknown constant to its bounds; it is fitted with the choice of terms.
+
+    A PDE's terms may also use the coordinates and derivatives: `"u_xx"`, `"u*v_x"`, `"(u**2)_x"`.
     """
 
     texts: tuple[str, ...]
@@ -192,8 +238,7 @@ class Terms(Library):
 
     def expand(self, scope: Scope) -> Iterable[Term]:
         check_size(len(self.texts))
-        names = scope.names + tuple(parameter.name for parameter in self.parameters)
-        return (Term(parse(text, names)) for text in self.texts)
+        return (scope.read(text, self.parameters) for text in self.texts)
 
     def unknowns(self) -> tuple[Parameter, ...]:
         return self.parameters
@@ -245,4 +290,19 @@ class _Joined(Library):
 
 
 def multiply(a: Term, b: Term) -> Term:
-    return _plain(a.product, b.product)
+    if Term(Product()) in (a, b):
+        return b if a == Term(Product()) else a
+    return _plain(_as_factor(a), _as_factor(b))
+
+
+def _as_factor(term: Term) -> Expression:
+    match term:
+        case Term(factors, ""):
+            return factors
+        case Term(Product(((Symbol(name), 1),))):
+            return Symbol(f"{name}_{term.derivative}")
+    raise ValueError(
+        f"library: ({spell(term.product)})_{term.derivative} cannot be a factor of another term. "
+        "Multiply by derivatives of single fields, as in "
+        "Polynomial(2) * Derivatives(Polynomial(1), order=2)."
+    )

@@ -45,7 +45,8 @@ def parse(text: str, names: Sequence[str] | None = None) -> Product:
         if name == "pi":
             return Number(math.pi)
         raise refuse(
-            f"{name!r} is neither a variable nor a declared parameter. {suggestion(name, names or ())}"
+            f"{name!r} is neither a variable nor a declared parameter. "
+            f"{suggestion(name, names or ())}"
             f" If it is an unknown constant, give its bounds: parameters={{{name!r}: (low, high)}}."
         )
 
