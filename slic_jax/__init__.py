@@ -13,6 +13,7 @@ from ._numerics.smoothing import differentiate, estimate_noise, smooth
 from ._numerics.thresholding import STLSQ, Lasso, ThresholdSweep
 from ._ode.discover import discover, weak_form
 from ._ode.model import ODEModel
+from ._pde import Derivatives, PDEModel, discover_pde
 from ._pointwise.discover import discover_function, discover_map
 from ._pointwise.model import FunctionModel, MapModel
 from ._sparse_regression import sparse_regression

@@ -1,0 +1,71 @@
+"""Undo what noise in the columns does to least squares.
+
+The same noise is in the columns Θ and in the residual r, so Θᵀr is not zero on average even for the
+true model. That shrinks coefficients, and favours terms that cancel noise. The ghost rows measure
+this mean as Θ̃ᵀr̃, so the corrected coefficients solve Θᵀr = Θ̃ᵀr̃.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, Bool, Float
+
+from .._numerics.arrays import divide, epsilon, root
+from .._numerics.least_squares import norms
+from .weak import Columns
+
+# Terms of the series for (ΘᵀΘ − Θ̃ᵀΘ̃)⁻¹. Cutting it short keeps a column of pure noise in bounds.
+_STEPS = 8
+# The most by which chance makes the ghost's squared residual exceed the real one.
+_GHOST_EXCESS = 1.5
+
+
+class Correction(NamedTuple):
+    coefficients: Float[Array, "equations terms"]
+    inflation: Float[Array, "equations terms"]
+    """The corrected coefficients' standard errors over those of plain least squares."""
+    shift: Float[Array, "equations rows"]
+    """The least change of the targets after which plain least squares needs no correction."""
+
+
+def residuals(
+    columns: Float[Array, "columns rows"], coefficients: Float[Array, "*equations terms"]
+) -> Float[Array, "equations rows"]:
+    """The targets, which follow the library's columns, less the model."""
+    terms = coefficients.shape[-1]
+    return columns[terms:] - coefficients @ columns[:terms]
+
+
+def correct(
+    columns: Columns,
+    coefficients: Float[Array, "equations terms"],
+    free: Bool[Array, "equations terms"],
+) -> Correction:
+    """Refit the `free` terms, starting from `coefficients`."""
+    terms, lengths = coefficients.shape[1], norms(columns.real)
+    real, ghost = (part / lengths[:, None] for part in columns)
+    units = lengths[terms:, None] / lengths[:terms]
+    coefficients = coefficients / units
+    # A field that is barely resolved puts signal into the ghosts, which then overstate the noise.
+    square = lambda rows: jnp.sum(residuals(rows, coefficients) ** 2, axis=1)
+    trust = jnp.minimum(divide(_GHOST_EXCESS * square(real), square(ghost)), 1)
+    gram, ghost_gram = real @ real[:terms].T, ghost @ ghost[:terms].T
+    identity = jnp.eye(terms, dtype=real.dtype)
+    ridged = gram[:terms] + epsilon(real) ** 0.5 * identity
+
+    def refit(start: Array, free: Array, trust: Array, gradient: Array) -> tuple[Array, Array]:
+        both = free & free[:, None]
+        plain = both * cho_solve(cho_factor(jnp.where(both, ridged, identity)), identity)
+        noise = trust * ghost_gram[:terms]
+        inverse = jax.lax.fori_loop(1, _STEPS, lambda _, sum_: plain + plain @ noise @ sum_, plain)
+        variances = jnp.sum((inverse @ (ridged + noise)) * inverse, axis=1)
+        return start + inverse @ gradient, root(divide(variances, jnp.diagonal(plain)))
+
+    # Forming the residual before any product keeps the digits that a Gram matrix would lose.
+    bias = lambda c: trust[:, None] * residuals(ghost_gram, c)
+    gradients = residuals(real, coefficients) @ real[:terms].T - bias(coefficients)
+    coefficients, inflation = jax.vmap(refit)(coefficients, free, trust, gradients)
+    shift = cho_solve(cho_factor(ridged), bias(coefficients).T).T @ real[:terms]
+    return Correction(coefficients * units, inflation, lengths[terms:, None] * shift)

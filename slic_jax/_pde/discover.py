@@ -1,0 +1,132 @@
+"""The entry point for PDEs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+
+from .._edge import arguments
+from .._edge.knowledge import Libraries, TermNames, TermValues, basis_and_prior
+from .._edge.precision import is_traced, kernel, namespace, precision_for
+from .._numerics.criteria import Criterion
+from .._numerics.prior import Prior
+from .._numerics.regression import Fit
+from .._numerics.search import AbstractSearch, BestSubset
+from .._numerics.thresholding import ThresholdSweep
+from .._terms.basis import Basis
+from .._terms.library import Polynomial, Scope
+from .derivatives import Derivatives
+from .fitting import fit_system
+from .holes import ghost_gain
+from .model import PDEModel
+from .reading import SPACE, read
+from .record import Stack, stack
+from .system import Projector, System
+
+
+def discover_pde(
+    u: Any,
+    t: Any,
+    grid: Any,
+    *,
+    library: Libraries = Derivatives(Polynomial(3), order=4),
+    names: Iterable[str] | None = None,
+    order: int = 1,
+    inputs: Mapping[str, Any] | None = None,
+    criterion: str | Criterion = "slic",
+    method: str = "auto",
+    search: AbstractSearch | None = None,
+    require: TermNames = None,
+    forbid: TermNames = None,
+    fix: TermValues = None,
+    known: TermValues = None,
+) -> PDEModel:
+    """Find the partial differential equations that a measured field obeys.
+
+    The boundaries may be of any kind. Works under `jit`, `vmap` and `grad`, where unusable data
+    gives NaN coefficients instead of an error.
+
+    Args:
+        u: The field, of shape (time, *space) or (time, *space, fields), or a list of such runs.
+            A complex field becomes two real ones. NaN marks a missing cell.
+        t: A step or a vector of times, or a list with one of those for each run.
+        grid: A tuple of one to three coordinate vectors, named x, y and z, or a list with one
+            tuple for each run.
+        library: The candidate terms, or a dict with a library for each equation.
+        names: The fields' names; u, v, w by default.
+        order: 1 for u_t = …, or 2 for u_tt = ….
+        inputs: Given fields by name. They enter the library and get no equation.
+        criterion: "slic", "aic", "aicc", "hqic", "bic", "kic", "bc", or a function of a
+            `Candidate`.
+        method: "auto" is the most accurate. "weak" stops after its first regression, and "paper" is
+            the published pipeline.
+        search: How sets of terms are proposed. `BestSubset()`, or `ThresholdSweep()` for "paper".
+        require: Terms that must be in every equation, or a dict of them by equation.
+        forbid: Terms that must not be, in the same form.
+        fix: Given coefficients, such as `{"u": {"u_xx": 0.1}}`. Other terms are still sought.
+        known: Whole equations, in the same form.
+    """
+    method = arguments.one_of(method, arguments.METHODS, "method")
+    order, criterion = arguments.derivative_order(order), arguments.criterion_from(criterion)
+    search = arguments.search_from(
+        search or (ThresholdSweep() if method == "paper" else BestSubset())
+    )
+    data = read(u, t, grid, names, inputs)
+    space = data.runs[0].axes[1:]
+    scope = scope_of(data.names + data.inputs, len(space), order)
+    equations = tuple(f"{name}_{'t' * order}" for name in data.names)
+    basis, prior = basis_and_prior(
+        library, scope, list(zip(data.names, equations)), require, forbid, fix, known
+    )
+    for name, term in zip(basis.names, basis.terms):
+        if term.derivative.count("t") >= order:
+            raise ValueError(f"library: {name} is of as high an order in time as the left side.")
+    stacks = stack(data.runs, basis, order)
+    with precision_for(stacks, search, basis.captured()) as precision:
+        stacks, prior = precision.cast((stacks, prior))
+        gain = ghost_gain(data.missing)
+        system = _project(stacks, basis, gain, len(equations), order, method == "paper")
+        fit = _fit(system, prior, search, data.regular, criterion, method)
+        if not is_traced(fit.ok) and not fit.ok:
+            raise ValueError(
+                "library: a term is not finite on this data, as log(u) or 1/u is not where u "
+                "reaches zero."
+            )
+        grid = tuple(jnp.asarray(axis.coordinates, precision.dtype) for axis in space)
+        steps = namespace(space).array([axis.step for axis in space], precision.dtype)
+        model = PDEModel(
+            fit, basis, equations, data.remarks, data.names, order,
+            grid, jnp.asarray(steps), tuple(axis.positions for axis in space),
+        )  # fmt: skip
+        return precision.hand_back(model)
+
+
+def scope_of(variables: tuple[str, ...], dimensions: int, order: int) -> Scope:
+    """The names that a PDE's terms may use: variables, coordinates and derivatives."""
+    space = SPACE[:dimensions]
+    arguments.require_distinct(variables)
+    scope = Scope(variables, ("t", *space), "t" * (order - 1) + space)
+    for name in variables:
+        if name in scope.extras or name in scope.partials:
+            raise ValueError(f"names: {name!r} already stands for a coordinate or a derivative.")
+    return scope
+
+
+@kernel(static=("fields", "order", "paper"))
+def _project(
+    stacks: Sequence[Stack], basis: Basis, gain: float, fields: int, order: int, paper: bool
+) -> System:
+    return System.of(Projector.of(stacks, basis, fields, order, paper, gain))
+
+
+@kernel(static=("criterion", "method"))
+def _fit(
+    system: System,
+    prior: Prior,
+    search: AbstractSearch,
+    regular: Any,
+    criterion: Criterion,
+    method: str,
+) -> Fit:
+    fit = fit_system(system, prior, criterion, search, method)
+    return fit.failing_unless(regular & system.finite)

@@ -1,0 +1,195 @@
+"""Read the arguments of `discover_pde` into runs, or say what is wrong with them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._edge import arguments
+from .._edge.precision import is_traced, namespace
+from .._edge.times import stamps_and_steps
+from .holes import fill
+from .record import Axis, Run
+
+SPACE = "xyz"
+# A longer step, as a multiple of the median, is a gap that interpolation cannot be trusted across.
+_LONGEST_STEP = 4.5
+
+
+class Data(NamedTuple):
+    runs: list[Run]
+    names: tuple[str, ...]
+    inputs: tuple[str, ...]
+    remarks: tuple[str, ...]
+    regular: Any
+    """False if traced coordinates turn out to be uneven or out of order."""
+    missing: float
+    """The share of the cells that were filled."""
+
+
+def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) -> Data:
+    if inputs is not None and not (
+        isinstance(inputs, Mapping) and all(isinstance(name, str) for name in inputs)
+    ):
+        raise TypeError("inputs must be a dict from each input's name to its field.")
+    inputs = inputs or {}
+    own_grids = isinstance(grid, list) and bool(grid) and isinstance(grid[0], tuple)
+    several = own_grids or _is_list_of_runs(u, _vectors(grid))
+    fields = list(u) if several else [u]
+
+    def per_run(value: Any, argument: str, listed: bool) -> Sequence:
+        if not (several and listed):
+            return [value] * len(fields)
+        if len(value) != len(fields):
+            raise ValueError(f"{argument} has {len(value)} entries for {len(fields)} runs.")
+        return value
+
+    is_list = lambda value: isinstance(value, list | tuple)
+    times = per_run(t, "t", is_list(t) and (len(t) == len(fields) or any(map(np.ndim, t))))
+    given = {name: per_run(v, f"inputs[{name!r}]", is_list(v)) for name, v in inputs.items()}
+    runs, kinds, regular, filled = [], set(), True, 0
+    for i, vectors in enumerate(map(_vectors, per_run(grid, "grid", own_grids))):
+        label = f"u[{i}]" if several else "u"
+        field = arguments.numbers(fields[i], label, complex_allowed=True)
+        channels = {label: channels_of(field, tuple(map(len, vectors)), label)}
+        shape = channels[label].shape[1:]
+        kinds.add((len(shape), len(channels[label]), field.dtype.kind == "c"))
+        for name, values in given.items():
+            channels[f"inputs[{name!r}]"] = on_grid(values[i], shape, f"inputs[{name!r}]")[None]
+        for argument, values in channels.items():
+            channels[argument], count = _complete(values, argument)
+            filled += count
+        labels = ["t", *(f"grid[{a}]" for a in range(len(vectors)))]
+        axes = tuple(map(read_axis, [times[i], *vectors], shape, labels))
+        for axis in axes:
+            regular &= is_regular(axis)
+        parts = list(channels.values())
+        runs.append(Run(namespace(parts).concatenate(parts) if inputs else parts[0], axes))
+    if len(kinds) > 1:
+        raise ValueError("u: every run must have the same fields and the same number of axes.")
+    remarks = [f"{filled:,} missing cells were filled from their neighbours."] * bool(filled)
+    uneven = {("t" + SPACE)[a] for run in runs for a, axis in enumerate(run.axes) if not axis.even}
+    remarks += [
+        f"The steps along {a} are uneven, so terms were interpolated." for a in sorted(uneven)
+    ]
+    missing = filled / sum(run.values.size for run in runs)
+    names = _names(names, *kinds.pop()[1:])
+    return Data(runs, names, tuple(inputs), tuple(remarks), regular, missing)
+
+
+def _vectors(grid: Any) -> list[Any]:
+    """The coordinate vectors in `grid`. A single one may stand alone."""
+    if not isinstance(grid, list | tuple) or (len(grid) > len(SPACE) and not np.ndim(grid[0])):
+        grid = (grid,)
+    if not 1 <= len(grid) <= len(SPACE):
+        raise ValueError(
+            f"grid must hold one, two or three coordinate vectors; it has {len(grid)}."
+        )
+    for i, vector in enumerate(grid):
+        if np.ndim(vector) != 1:
+            raise ValueError(
+                f"grid[{i}] must be a vector of coordinates, as in grid=(x, y), not a step or a "
+                f"mesh; it has shape {np.shape(vector)}."
+            )
+    return list(grid)
+
+
+def _is_list_of_runs(u: Any, vectors: Sequence) -> bool:
+    """Tell a list of runs from a list of frames."""
+    if not isinstance(u, list | tuple):
+        return False
+    if not u:
+        raise ValueError("u is empty.")
+    space, shape = tuple(map(len, vectors)), arguments.numbers(u[0], "u[0]", True).shape
+    return len(shape) > len(space) and (
+        shape[1 : len(space) + 1] == space or shape[: len(space)] != space
+    )
+
+
+def channels_of(field: Any, space: tuple[int, ...], argument: str, timed: bool = True) -> Any:
+    """The real fields in an array (time, *space) or (time, *space, fields), as a first axis."""
+    lead = int(timed)
+    if field.shape[lead:][: len(space)] != space or field.ndim > lead + len(space) + 1:
+        wanted = ", ".join(["time"] * lead + [str(n) for n in space])
+        advice = ""
+        if all(n in field.shape for n in space):
+            advice = (
+                " Pass several runs as a list."
+                if timed and field.shape[2:][: len(space)] == space
+                else " Its axes seem to be swapped."
+            )
+        raise ValueError(
+            f"{argument} has shape {field.shape}, which does not match the grid: it must be "
+            f"({wanted}) or ({wanted}, fields).{advice}"
+        )
+    if not field.size:
+        raise ValueError(f"{argument} is empty: it has shape {field.shape}.")
+    xp = namespace(field)
+    channels = xp.moveaxis(field, -1, 0) if field.ndim > lead + len(space) else field[None]
+    if field.dtype.kind == "c":
+        return xp.stack([channels.real, channels.imag], axis=1).reshape(-1, *channels.shape[1:])
+    return channels * 1.0 if channels.dtype.kind in "biu" else channels
+
+
+def on_grid(values: Any, shape: tuple[int, ...], argument: str) -> Any:
+    """An input over (time, *space), given as that, as a constant, or over only time or space."""
+    values = arguments.numbers(values, argument)
+    if values.shape == shape[:1] == shape[1:]:
+        raise ValueError(
+            f"{argument} could run along time or along x. Give it the shape "
+            f"({shape[0]}, 1) or (1, {shape[0]})."
+        )
+    if values.shape == shape[:1]:
+        values = values.reshape(-1, *[1] * len(shape[1:]))
+    stretches = values.ndim == len(shape) and all(a in (1, b) for a, b in zip(values.shape, shape))
+    if not (stretches or values.shape in ((), shape[1:])):
+        raise ValueError(
+            f"{argument} has shape {values.shape}, which does not match the grid: it must be "
+            f"{shape}, {shape[1:]} for space alone, {shape[:1]} for time alone, or one number."
+        )
+    return namespace(values).broadcast_to(values * 1.0, shape)
+
+
+def _complete(channels: Any, argument: str) -> tuple[Any, int]:
+    """The channels without holes, and the number of cells that were filled."""
+    if is_traced(channels) or np.isfinite(channels).all():
+        return channels, 0
+    for channel in channels:
+        arguments.require_finite(channel, argument, holes_allowed=True)
+    whole = [fill(c, argument) if np.isnan(c).any() else c for c in channels]
+    return np.stack(whole), int(np.isnan(channels).sum())
+
+
+def read_axis(given: Any, length: int, argument: str) -> Axis:
+    if length < 2:
+        raise ValueError(f"The grid is too small: {argument} has a single point.")
+    coordinates, steps = stamps_and_steps(given, length, argument)
+    if is_traced(steps):
+        return Axis(coordinates, steps.mean(), True)
+    if steps.max() > _LONGEST_STEP * np.median(steps):
+        at = int(np.argmax(steps)) + 1
+        raise ValueError(
+            f"{argument} has a gap before index {at}, {steps.max() / np.median(steps):.3g} times "
+            "its usual step. Pass the parts on either side as separate runs."
+        )
+    return Axis(coordinates, steps.mean(), bool(np.ptp(steps) < 1e-6 * steps.mean()))
+
+
+def is_regular(axis: Axis) -> Any:
+    """Whether traced coordinates have the even steps that are assumed of them."""
+    coordinates, step, _ = axis
+    if not is_traced(coordinates):
+        return True
+    xp = namespace(coordinates)
+    error = coordinates - coordinates[0] - step * xp.arange(len(coordinates))
+    rounding = 4 * xp.finfo(error.dtype).eps * xp.abs(coordinates).max()
+    return (step > 0) & (xp.abs(error).max() <= 1e-3 * step + rounding)
+
+
+def _names(names: Iterable[str] | None, count: int, is_complex: bool) -> tuple[str, ...]:
+    if names is None:
+        return arguments.default_names("uvw", count)
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if is_complex and 2 * len(names) == count:
+        names = tuple(f"{name}_{part}" for name in names for part in ("re", "im"))
+    return arguments.distinct_names(names, count, "real fields")

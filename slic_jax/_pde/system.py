@@ -1,0 +1,146 @@
+"""The rows of all runs together, as one linear problem in numbers of order one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .._numerics.arrays import divide, magnitude
+from .._terms.basis import Basis
+from .._terms.expression import Symbol, product, symbols
+from .._terms.library import Term
+from .record import Stack, axis_names
+from .weak import Columns, WeakForm, derivative_counts
+
+Tree = TypeVar("Tree")
+
+
+class Projector(eqx.Module):
+    """Makes columns over every piece's rows: the library's terms, and then the left sides."""
+
+    stacks: Sequence[Stack]
+    forms: Sequence[WeakForm]
+    ghost_gain: float
+    """The size of the noise in the rows over that in the ghosts: one unless holes were filled."""
+    basis: Basis = eqx.field(static=True)
+    terms: tuple[Term, ...] = eqx.field(static=True)
+
+    @staticmethod
+    def of(
+        stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool, gain: float
+    ) -> "Projector":
+        pieces = sum(len(stack.pieces.values) for stack in stacks)
+        forms = [
+            _each(lambda piece, s=stack: WeakForm.of(piece, s, fields, pieces, paper), stack.pieces)
+            for stack in stacks
+        ]
+        names = basis.scope.variables[:fields]
+        left_sides = tuple(Term(product((Symbol(name), 1)), "t" * order) for name in names)
+        return Projector(stacks, forms, gain, basis, basis.terms + left_sides)
+
+    @property
+    def derivatives(self) -> Int[np.ndarray, "columns axes"]:
+        return derivative_counts(self.terms, axis_names(self.basis))
+
+    @property
+    def steps(self) -> Float[Array, " axes"]:
+        """The unit of each axis. It cancels from the results, so it carries no gradient."""
+        return jax.lax.stop_gradient(self.stacks[0].pieces.steps[0])
+
+    def gather(self, rows_of: Callable[[WeakForm, Stack], Tree]) -> Tree:
+        """Join what `rows_of` gives for each piece along the last axis."""
+        parts = [
+            _each(lambda form, s=stack: rows_of(form, s), forms)
+            for forms, stack in zip(self.forms, self.stacks)
+        ]
+        flat = lambda x: jnp.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], -1)
+        return jax.tree.map(lambda *xs: jnp.concatenate([flat(x) for x in xs], axis=-1), *parts)
+
+    def __call__(self, chosen: Int[np.ndarray, " k"], parameters: Array) -> Columns:
+        named = {p.name: value for p, value in zip(self.basis.parameters, parameters)}
+        terms = [self.terms[i] for i in chosen]
+
+        def rows_of(form: WeakForm, stack: Stack) -> Columns:
+            factor = jnp.prod((self.steps / form.piece.steps) ** self.derivatives[chosen], axis=1)
+            real, ghost = form.columns(terms, self.basis, stack, named)
+            return Columns(real * factor[:, None], ghost * self.ghost_gain * factor[:, None])
+
+        return self.gather(rows_of)
+
+
+class System(eqx.Module):
+    """All that the fit needs. Its shapes are the same for most grids, so the fit compiles once."""
+
+    columns: Columns
+    sizes: Float[Array, " columns"]
+    """What each column was divided by."""
+    units: Float[Array, "terms equations"]
+    """What turns a coefficient of these columns into the user's."""
+    gains: Float[Array, "columns rows"]
+    worth: Float[Array, " rows"]
+    share: Float[Array, " rows"]
+    rolloff: Float[Array, " rows"]
+    """These four are as in `Windows`."""
+    finite: Bool[Array, ""]
+    projector: Projector | None
+    """Kept only if some terms hold parameters."""
+    layout: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    """For each stack, its number of pieces and of rows in each."""
+
+    @staticmethod
+    def of(projector: Projector) -> "System":
+        basis, derivatives = projector.basis, projector.derivatives
+        middle = jnp.array(basis.bounds, projector.steps.dtype).reshape(-1, 2).mean(axis=1)
+        # Terms with a time derivative go apart, since few share their other derivatives.
+        timed = derivatives[:, 0] > 0
+        groups = [np.flatnonzero(flags) for flags in (~timed, timed) if flags.any()]
+        place = np.argsort(np.concatenate(groups))
+        parts = [projector(group, middle) for group in groups]
+        real, ghost = jax.tree.map(lambda *xs: jnp.concatenate(xs)[place], *parts)
+        sizes = magnitude(jnp.where(jnp.isfinite(real), real, 0))
+        scales = sizes / jnp.prod(projector.steps**derivatives, axis=1)
+        describe = lambda w: (w.gains(derivatives), w.worth, w.share, w.rolloff)
+        return System(
+            Columns(real / sizes[:, None], ghost / sizes[:, None]),
+            sizes,
+            scales[len(basis.terms) :] / scales[: len(basis.terms), None],
+            *projector.gather(lambda form, _: describe(form.windows)),
+            jnp.stack([jnp.isfinite(each.pieces.values).all() for each in projector.stacks]).all(),
+            projector if basis.parameters else None,
+            tuple(forms.windows.worth.shape for forms in projector.forms),
+        )
+
+    @property
+    def bounds(self) -> tuple[tuple[float, float], ...]:
+        return () if self.projector is None else self.projector.basis.bounds
+
+    def columns_at(self, parameters: Float[Array, " parameters"]) -> Columns:
+        """Only the terms that hold a parameter are projected again."""
+        if self.projector is None:
+            return self.columns
+        unknowns = {parameter.name for parameter in self.projector.basis.parameters}
+        held = [bool(symbols(term.product) & unknowns) for term in self.projector.terms]
+        chosen = np.flatnonzero(held)
+        replace = lambda old, new: old.at[chosen].set(new / self.sizes[chosen, None])
+        return jax.tree.map(replace, self.columns, self.projector(chosen, parameters))
+
+    def variances(self, ghosts: Float[Array, "columns rows"]) -> Float[Array, "columns rows"]:
+        """The variance of each column's noise: its shape from the windows, its size from ghosts."""
+        ends = np.cumsum([pieces * rows for pieces, rows in self.layout])[:-1]
+        blocks = jnp.split(divide(ghosts**2, self.gains), ends, axis=1)
+        levels = [
+            jnp.repeat(jnp.mean(block.reshape(-1, *shape), axis=2), shape[1], axis=1)
+            for block, shape in zip(blocks, self.layout)
+        ]
+        return jnp.concatenate(levels, axis=1) * self.gains
+
+
+def _each(function: Callable, stacked: Any) -> Any:
+    """Map over the pieces of a stack, one at a time. A single piece needs no loop."""
+    if len(jax.tree.leaves(stacked)[0]) > 1:
+        return jax.lax.map(function, stacked)
+    return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], stacked)))
