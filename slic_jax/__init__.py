@@ -3,6 +3,7 @@
 `slic_jax.systems`, `.datasets`, `.metrics` and `.plot` are imported separately.
 """
 
+from ._aggregation import KernelModel, discover_kernel, regress_kernel, smoluchowski
 from ._batch.discover import Ensemble, discover_batch, discover_ensemble
 from ._batch.result import Batch
 from ._model.model import Model
