@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-CHAINS = 4
+CHAINS = 3
 _STEPS_PER_AXIS = 16
 # Temperatures, on the scale of −2 log likelihood.
 _HOT, _COLD = 10.0, 0.1

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .annealing import CHAINS, anneal
-from .arrays import root
+from .arrays import divide, root
 from .chart import Chart, RowsAt
 from .criteria import Criterion
 from .least_squares import Factor, Subset
-from .regression import CriterionScore, Fit, regress, score_for
-from .search import AbstractSearch, Choice, Rules, Score, eliminate, summarise
-from .variable_projection import Linearisation, Profile, covariance
+from .regression import CriterionScore, Fit, Rivals, regress, score_for
+from .search import AbstractSearch, Choice, Rules, Score, Summary, eliminate, summarise
+from .variable_projection import Linearisation, Profile
 
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 10
 # The standard deviation of a value drawn at random between the bounds, as a share of their range.
 UNINFORMED = 12**-0.5
 
@@ -35,7 +35,9 @@ class _Candidate(NamedTuple):
     local: Linearisation
     choice: Choice
     allowed: Bool[Array, "equations terms"]
+    charges: Float[Array, " parameters"]
     total: Float[Array, ""]
+    """The score of all equations, plus the charge for each parameter in use."""
 
 
 class _Problem(NamedTuple):
@@ -46,6 +48,7 @@ class _Problem(NamedTuple):
     rules: Rules
     criterion: Criterion
     search: AbstractSearch
+    most_charge: float
 
     def factorised(self, point: Array) -> tuple[Factor, CriterionScore, Array]:
         """The factor, its score, and what makes scores comparable if the targets move too."""
@@ -60,38 +63,59 @@ class _Problem(NamedTuple):
         paths = jax.vmap(eliminate)(factor.problems, self.rules, score)[1]
         return offset + jnp.sum(jnp.min(paths, axis=1))
 
-    def charged(self, factor: Factor, score: CriterionScore, support: Array) -> Float[Array, ""]:
-        """The score of all equations, plus a charge for each parameter in use.
+    def charges(self, models: Summary, score: CriterionScore, support: Array) -> Array:
+        """What each parameter costs, once, however many terms share it.
 
-        A parameter costs what the criterion asks for one more coefficient, and 2 log m for the
-        luck of picking the best of m basins. It is paid once, however many terms share it.
+        That is what the criterion asks for one more coefficient, and 2 log m for the luck of
+        picking the best of m basins.
         """
-        models = jax.vmap(summarise)(jax.vmap(Subset.of)(factor.problems, support), self.rules)
-        # The wider library keeps the charge for picking among terms from rising as well.
         larger = models._replace(size=models.size + 1)
+        # Nothing is picked from the library here, so the charge for that is left out.
         plain = eqx.tree_at(lambda s: s.terms, score, larger.size.astype(score.terms.dtype))
-        scores, extra = score(models), jnp.maximum(plain(larger) - plain(models), 0)
+        extra = jnp.maximum(plain(larger) - plain(models), 0)
         entered = self.chart.entered(support)
-        charges = jnp.min(jnp.where(entered, extra, jnp.inf), axis=1)
-        charges += 2 * jnp.log(self.chart.lengths)
-        total = jnp.sum(scores) + jnp.sum(jnp.where(jnp.any(entered, axis=1), charges, 0))
-        return jnp.where(jnp.isnan(total), jnp.inf, total)
+        payers = entered | ~jnp.any(entered, axis=1, keepdims=True)
+        extra = jnp.min(jnp.where(payers, extra, jnp.inf), axis=1)
+        return jnp.minimum(extra + 2 * jnp.log(self.chart.lengths), self.most_charge)
+
+    def without_weakest(self, now: _Candidate, factor: Factor, subsets: Subset, score: CriterionScore) -> Array:
+        """The support less the term that the parameters could best make up for.
+
+        A search at fixed parameters cannot see this move, as the term corrects their error.
+        """
+        noise = subsets.rss / jnp.maximum(score.rows - jnp.sum(subsets.support, axis=1), 1)
+        variances = noise[:, None] * jax.vmap(lambda s: s.variances)(subsets)
+        variances += (now.local.carried_errors / factor.units) ** 2
+        droppable = subsets.support & ~self.rules.required
+        evidence = jnp.where(droppable, divide(subsets.coefficients**2, variances), jnp.inf)
+        return subsets.support & ~(droppable & (evidence == jnp.min(evidence)))
 
     def settle(self, start: _Candidate) -> _Candidate:
-        """Alternate between choosing terms and polishing parameters until the terms stay."""
+        """Alternate between choosing terms and polishing parameters while the total falls."""
         rules = eqx.tree_at(lambda r: r.allowed, self.rules, start.allowed)
 
         def alternate(state: tuple) -> tuple:
             now, best, _, count = state
+            support = now.choice.support
             factor, score, offset = self.factorised(now.point)
-            choice = self.search.choose(factor, rules, score)
-            total = offset + self.charged(factor, score, now.choice.support)
-            polished = now._replace(choice=Choice(now.choice.support, choice.path), total=total)
-            best = _either((count == 1) | (total < best.total), polished, best)
-            changed = (count == 0) | jnp.any(choice.support != now.choice.support)
-            polish = Profile(self.rows_at, choice.support).polish
-            point, local = jax.lax.cond(changed, polish, lambda same: (same, now.local), now.point)
-            return now._replace(point=point, local=local, choice=choice), best, changed, count + 1
+            subsets = jax.vmap(Subset.of)(factor.problems, support)
+            models = jax.vmap(summarise)(subsets, rules)
+            charges = self.charges(models, score, support)
+            total = offset + jnp.sum(score(models))
+            total += jnp.sum(charges, where=jnp.any(self.chart.entered(support), axis=1))
+            chosen, path = self.search.choose(factor, rules, score)
+            now = now._replace(
+                choice=Choice(support, path), charges=charges,
+                total=jnp.where(jnp.isnan(total), jnp.inf, total),
+            )  # fmt: skip
+            # The first round only picks terms for the starting point.
+            better = (count <= 1) | (now.total < best.total)
+            stuck = (count > 0) & jnp.all(chosen == support)
+            support = jnp.where(stuck, self.without_weakest(now, factor, subsets, score), chosen)
+            polish = Profile(self.rows_at, support).polish
+            point, local = jax.lax.cond(better, polish, lambda same: (same, now.local), now.point)
+            following = now._replace(point=point, local=local, choice=Choice(support, path))
+            return following, _either(better, now, best), better, count + 1
 
         unfinished = lambda state: state[2] & (state[3] < _MOST_ROUNDS)
         return jax.lax.while_loop(unfinished, alternate, (start, start, True, 0))[1]
@@ -115,7 +139,7 @@ class _Problem(NamedTuple):
         choice = Choice(self.rules.required, jnp.zeros((equations, terms + 1), dtype))
         blank = _Candidate(
             starts[0], jax.tree.map(jnp.zeros_like, local), choice, self.rules.allowed,
-            jnp.zeros((), dtype),
+            jnp.zeros_like(starts[0]), jnp.zeros((), dtype),
         )  # fmt: skip
         return jax.lax.fori_loop(0, CHAINS + starts.shape[1], attempt, blank)
 
@@ -130,11 +154,13 @@ def regress_with_parameters(
     rules: Rules,
     criterion: Criterion,
     search: AbstractSearch,
+    most_charge: float = jnp.inf,
 ) -> Fit:
     """Choose the terms and the constants inside them together.
 
     The constants always come back within their bounds. The error of one is infinite if no chosen
-    term holds it, or if the data says no more about it than the bounds do.
+    term holds it, or if the data says no more about it than the bounds do. `most_charge`
+    caps what a constant costs, for one that is expected rather than guessed at.
     """
     if not len(bounds):
         return regress(rows_at(bounds[:, 0]), rules, criterion, search)
@@ -145,16 +171,18 @@ def regress_with_parameters(
     arrays, rest = eqx.partition((live, search), eqx.is_array)
     frozen, search = eqx.combine(jax.lax.stop_gradient(arrays), rest)
     chart = Chart.of(frozen, len(bounds), bounds.dtype)
-    best = _Problem(frozen, chart, rules, criterion, search).solve()
+    best = _Problem(frozen, chart, rules, criterion, search, most_charge).solve()
 
     point = Profile(live, best.choice.support).following(best.point)
-    rules = eqx.tree_at(lambda r: r.allowed, rules, best.allowed)
     fit = regress(live(point), rules, criterion, Chosen(best.choice))
-    spread, drift = covariance(best.local.information), best.local.drift
-    carried = jnp.einsum("etp,pq,etq->te", drift, spread, drift)
-    errors = root(jnp.diagonal(spread))
+    # A rival that brings in an idle parameter has to pay for it too.
+    idle = ~jnp.any(chart.entered(best.choice.support), axis=1)
+    surcharge = jnp.sum(jnp.where(idle[:, None] & chart.in_terms, best.charges[:, None], 0), axis=0)
+    toggle, swap, substitute = fit.rivals.toggle, fit.rivals.swap, fit.rivals.substitute
+    errors = root(jnp.diagonal(best.local.covariance))
     return fit.replace(
-        standard_errors=jnp.hypot(fit.standard_errors, root(carried)),
+        standard_errors=jnp.hypot(fit.standard_errors, best.local.carried_errors.T),
+        rivals=Rivals(toggle + surcharge[:, None], swap + surcharge[substitute], substitute),
         parameters=value_at(point),
         parameter_errors=jnp.where(errors < UNINFORMED, errors * (high - low), jnp.inf),
     ).failing_unless(True)

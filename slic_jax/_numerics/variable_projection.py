@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .arrays import epsilon
+from .arrays import epsilon, magnitude, root
 from .chart import RowsAt
 from .least_squares import Factor, Subset, refit, tolerance
 
@@ -26,6 +26,18 @@ class Linearisation(NamedTuple):
     information: Float[Array, "parameters parameters"]
     drift: Float[Array, "equations terms parameters"]
     """The derivatives of the coefficients."""
+
+    @property
+    def covariance(self) -> Float[Array, "parameters parameters"]:
+        """The inverse of the information, in which no variance exceeds the square of the range."""
+        return jnp.linalg.inv(_damped(self.information, 1))
+
+    @property
+    def carried_errors(self) -> Float[Array, "equations terms"]:
+        """The standard errors that the parameters' uncertainty passes on to the coefficients."""
+        unit = magnitude(self.drift)
+        drift = self.drift / unit[..., None]
+        return unit * root(jnp.sum((drift @ self.covariance) * drift, axis=-1))
 
 
 class Profile(NamedTuple):
@@ -105,14 +117,13 @@ class Profile(NamedTuple):
         )
 
 
+def _damped(matrix: Float[Array, "n n"], damping: float) -> Float[Array, "n n"]:
+    """Add to the diagonal, by no less than rounding would lose."""
+    return matrix + jnp.diag(damping + 10 * epsilon(matrix) * jnp.abs(jnp.diagonal(matrix)))
+
+
 def _solve_among(free: Bool[Array, " n"], matrix: Array, vector: Array) -> Float[Array, " n"]:
     """Solve the damped system in the free coordinates, and give zero in the others."""
     identity = jnp.eye(len(free), dtype=matrix.dtype)
-    damped = matrix + identity * (_DAMPING + 10 * epsilon(matrix) * jnp.abs(matrix))
-    return jnp.linalg.inv(jnp.where(free & free[:, None], damped, identity)) @ (free * vector)
-
-
-def covariance(information: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The inverse of the information, in which no variance exceeds the square of the range."""
-    identity = jnp.eye(len(information), dtype=information.dtype)
-    return jnp.linalg.inv(information + identity * (1 + 10 * epsilon(information) * information))
+    kept = jnp.where(free & free[:, None], _damped(matrix, _DAMPING), identity)
+    return jnp.linalg.inv(kept) @ (free * vector)
