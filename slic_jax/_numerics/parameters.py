@@ -78,7 +78,9 @@ class _Problem(NamedTuple):
         extra = jnp.min(jnp.where(payers, extra, jnp.inf), axis=1)
         return jnp.minimum(extra + 2 * jnp.log(self.chart.lengths), self.most_charge)
 
-    def without_weakest(self, now: _Candidate, factor: Factor, subsets: Subset, score: CriterionScore) -> Array:
+    def without_weakest(
+        self, now: _Candidate, factor: Factor, subsets: Subset, score: CriterionScore
+    ) -> Array:
         """The support less the term that the parameters could best make up for.
 
         A search at fixed parameters cannot see this move, as the term corrects their error.

@@ -1,0 +1,60 @@
+"""Recovery of aggregation kernels from simulated data: python bench/kernels.py [--help]."""
+
+import argparse
+import dataclasses
+import time
+
+import numpy as np
+
+import slic_jax as slic
+from slic_jax.systems.kernels import KERNELS, AggregationSystem
+
+MIXTURE = AggregationSystem({"brownian": 0.024, "shear": 0.008})
+PAIRS = np.indices((15, 15)) + 1
+# Each study is a name for the data, changes to the systems, and the noise.
+STUDIES = {
+    "proportional": ({}, {"noise": 0.05}),
+    "counting": ({}, {"noise": 0.0, "counts": 10_000}),
+    "outgrown": ({"hidden": 100, "growth": 10.0}, {"noise": 0.05}),
+}
+
+
+def study(system: AggregationSystem, noise: dict, method: str, draws: int) -> str:
+    results, seconds = [], []
+    for seed, df in enumerate(np.random.default_rng(0).uniform(1.6, 2.8, draws)):
+        drawn = dataclasses.replace(system, df=df)
+        n = drawn.measure(seed, **noise)
+        began = time.process_time()
+        model = slic.discover_kernel(n, drawn.t, method=method)
+        chosen = model.chosen
+        seconds.append(time.process_time() - began)
+        truth = drawn.kernel(*PAIRS)
+        worst = np.max(np.abs(model.kernel(*PAIRS) - truth)[truth > 0] / truth[truth > 0])
+        miss, error = abs(model.parameters["df"] - df), model.parameter_errors["df"]
+        doubted = not model.adequate or any("rule out" in note for note in model.notes)
+        silent = chosen == ("constant",) and set(system.mechanisms) != {"constant"} and not doubted
+        right = set(chosen) == set(system.mechanisms)
+        results.append((right, worst < 0.05, miss < 0.05, miss < 2 * error, silent, worst))
+    *counts, worst = np.array(results, float).T
+    cells = [f"{count.sum():.0f}" for count in counts]
+    cells += [f"{np.median(worst):.1%}", f"{np.median(seconds[1:] or seconds):.2f} s"]
+    return " | ".join(cells)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--method", default="auto")
+    parser.add_argument("--draws", type=int, default=25)
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    options = parser.parse_args()
+    print(
+        f"| Data | Kernel | Right mechanism (of {options.draws}) | Within 5% | df within 0.05 "
+        "| df within two errors | Constant with no warning | Median error | Warm call |"
+    )
+    for data in options.studies:
+        changes, noise = STUDIES[data]
+        for name, system in (KERNELS | {"brownian + shear": MIXTURE}).items():
+            row = study(
+                dataclasses.replace(system, **changes), noise, options.method, options.draws
+            )
+            print(f"| {data} | {name} | {row} |", flush=True)

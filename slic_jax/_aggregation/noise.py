@@ -1,0 +1,91 @@
+"""The noise in values that span many decades, learnt from residuals."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from .._numerics.arrays import divide, root
+
+# Values below this share of the peak fade out, since solvers and instruments both lose them.
+FAINT = 1e-8
+# Residuals beyond this many standard deviations lose their weight.
+_OUTLYING = 5.0
+_ITERATIONS = 40
+# Even a residual that is all misfit has about this many separate features.
+_FEWEST_ROWS = 30
+
+
+class Scatter(NamedTuple):
+    """The noise of each cell. Cells that are not counted have no weight."""
+
+    weights: Float[Array, "*cells"]
+    """One over the standard deviation, and less for an outlier."""
+    deviations: Float[Array, "*cells"]
+    shares: Float[Array, "*cells"]
+    """How much of a row each cell is worth: nothing where the value is too faint to scatter."""
+    floor: Float[Array, ""]
+    """The norm of the weighted error that remains in noise-free data."""
+
+    @property
+    def count(self) -> Float[Array, ""]:
+        return jnp.sum(self.shares)
+
+
+def scatter(
+    residuals: Float[Array, "*cells"],
+    means: Float[Array, "*cells"],
+    counted: Bool[Array, "*cells"],
+    peak: ArrayLike,
+    accuracy: ArrayLike,
+) -> Scatter:
+    """Fit the variance v₀ + v₁ μ + v₂ μ², for background, counting and proportional noise.
+
+    `means` are at most of order one, and are known to the relative `accuracy` at best.
+    """
+    means = jnp.maximum(means, 0)
+    powers = jnp.stack([jnp.ones_like(means), means, means**2])
+    squares, inexact = residuals**2, (accuracy * means) ** 2
+
+    def variances(levels: Array) -> tuple[Array, Array]:
+        noise = jnp.tensordot(levels, powers, 1) + inexact
+        # v₁ is one count. A bin that expects far less is too skewed for least squares.
+        faint = (0.3 * levels[1]) ** 2 + (levels[2] + accuracy**2) * (FAINT * peak) ** 2
+        return noise, noise + faint + jnp.finfo(noise.dtype).tiny ** 0.75
+
+    def update(levels: Array, _: None) -> tuple[Array, None]:
+        # The fixed point solves Σ μᵖ (r² − noise) / total² = 0, and levels stay positive.
+        noise, total = variances(levels)
+        parts = (counted * (powers.T * levels).T / total).reshape(3, -1)
+        seen = jnp.minimum(squares / total, _OUTLYING**2)
+        ratio = divide(parts @ seen.ravel(), parts @ (noise / total).ravel())
+        return levels * jnp.clip(ratio, 1e-2, 1e2), None
+
+    start = jnp.sum(counted * squares) / jnp.sum((counted * powers).reshape(3, -1), axis=1)
+    start = jnp.nan_to_num(start, posinf=0)
+    noise, total = variances(jax.lax.scan(update, start, length=_ITERATIONS)[0])
+    deviations = root(total)
+    excess = jnp.minimum(jnp.abs(residuals) / (_OUTLYING * deviations), 1e4)
+    weights = counted / deviations / (1 + excess**4) ** 0.25
+    floor = root(jnp.sum(counted * (inexact + (accuracy * FAINT * peak) ** 2) / total))
+    return Scatter(weights, deviations, counted * noise / total, floor)
+
+
+def _dependence(r: Float[Array, "... rows columns"], count: Array) -> Float[Array, ""]:
+    """How many cells make one independent row, from the correlation of neighbours on each axis."""
+    # Clipping keeps a few outliers from hiding a trend.
+    r = jnp.clip(r, -3, 3)
+    pairs = (r[..., 1:], r[..., :-1]), (r[..., 1:, :], r[..., :-1, :])
+    correlations = divide(jnp.stack([jnp.sum(a * b) for a, b in pairs]), jnp.sum(r**2))
+    beyond_chance = correlations > 0.02 + 3.5 / root(count)
+    return jnp.prod(jnp.where(beyond_chance, (1 + correlations) / (1 - correlations), 1))
+
+
+def independence(residuals: Array, noise: Scatter) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """The number of independent rows, and whether the residuals are white or negligible."""
+    r = jax.lax.stop_gradient(noise.weights * residuals)
+    negligible = jnp.sum(r**2) <= 2 * noise.floor**2
+    dependence = jnp.where(negligible, 1, _dependence(r, noise.count))
+    rows = jnp.maximum(noise.count / dependence, jnp.minimum(noise.count, _FEWEST_ROWS))
+    return rows, dependence == 1
