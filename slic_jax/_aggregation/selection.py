@@ -1,6 +1,7 @@
 """Choose a kernel's terms and fractal dimension from rows that are linear in the kernel."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -13,7 +14,6 @@ from .._numerics.arrays import divide, log, magnitude
 from .._numerics.chart import RowsAt
 from .._numerics.criteria import Candidate, Criterion, slic
 from .._numerics.least_squares import tolerance
-from .._numerics.loops import iterate
 from .._numerics.parameters import Chosen, regress_with_parameters
 from .._numerics.regression import Fit, Rows, regress
 from .._numerics.search import AbstractSearch, Choice, Rules
@@ -111,17 +111,34 @@ class Selector(eqx.Module):
             # The mechanisms are sums of the components by design, which is not worth a note.
             return fit.replace(relations=jnp.zeros_like(fit.relations))
 
+        everything = jnp.ones(len(unnamed), bool)
+        captured, static = eqx.partition(eqx.filter_closure_convert(fitted, everything), eqx.is_array)
+        last = lambda captured: self._until_nonnegative(eqx.combine(captured, static), dtype)
+        # Derivatives are those of the last attempt alone.
+        run = jax.custom_jvp(lambda captured: last(captured)[0])
+
+        @run.defjvp
+        def _(primals: tuple, tangents: tuple) -> tuple[Fit, Fit]:
+            allowed = last(*primals)[1]
+            return jax.jvp(lambda c: eqx.combine(c, static)(allowed), primals, tangents)
+
+        return run(captured)
+
+    def _until_nonnegative(self, fitted: Callable[[Array], Fit], dtype: jnp.dtype) -> tuple[Fit, Array]:
+        """Bar the term most to blame for a negative rate and fit again, until there is none."""
+
         def attempt(state: tuple) -> tuple:
-            allowed = state[1]
+            allowed = state[2]
             fit = fitted(allowed)
             parts = fit.coefficients * self.tables(fit.parameters[0]).reshape(len(allowed), -1)
             depth = divide(jnp.sum(parts, axis=0), jnp.sum(jnp.abs(parts), axis=0))
             culprit = jnp.argmin(parts[:, jnp.argmin(depth)])
-            return fit, allowed.at[culprit].set(False), jnp.min(depth) < -tolerance(depth)
+            negative = allowed[culprit] & (jnp.min(depth) < -tolerance(depth))
+            return fit, allowed, allowed.at[culprit].set(False), negative
 
-        everything = jnp.ones(len(unnamed), bool)
-        start = self.blank(dtype).fit, everything, jnp.array(True)
-        return iterate(attempt, lambda state: state[2], start, len(unnamed) + 1)[0]
+        everything = jnp.ones(len(self.basis.terms), bool)
+        start = self.blank(dtype).fit, everything, everything, jnp.array(True)
+        return jax.lax.while_loop(lambda state: state[-1], attempt, start)[:2]
 
     def contrasts(self, rows_at: RowsAt, fit: Fit) -> Float[Array, " terms"]:
         def alone(df: Array) -> Array:
