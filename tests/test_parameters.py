@@ -1,5 +1,7 @@
 """Unknown constants inside terms, on plain regressions with known answers and on an ODE."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
 
 import slic_jax as slic
+from slic_jax._edge.precision import _quick_compilation
 from slic_jax._numerics.criteria import slic as criterion
 from slic_jax._numerics.parameters import regress_with_parameters
 from slic_jax._numerics.regression import Rows
@@ -25,8 +28,11 @@ def response(a, w):
     return 2 * X / (1 + a * X) + 0.3 * np.cos(w * T) + NOISE
 
 
-@jax.jit
-def fitted(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
+# Compiling is nearly all of these tests' time.
+quick_jit = functools.partial(jax.jit, compiler_options=_quick_compilation())
+
+
+def regression(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
     """Regress on 1, x, x², x/(1 + a x) and cos(w t), or take that drive's size as given."""
     x, t = x.astype(y.dtype), T.astype(y.dtype)
 
@@ -39,6 +45,13 @@ def fitted(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
     rules = Rules(none.allowed.at[0, -1].set(fixed_drive == 0), none.required, none.cost)
     bounds = jnp.asarray(bounds, y.dtype)
     return regress_with_parameters(rows_at, bounds, rules, criterion, slic.BestSubset())
+
+
+compiled = quick_jit(regression)
+
+
+def fitted(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
+    return compiled(y, bounds, fixed_drive, x)
 
 
 def chosen(fit):
@@ -98,17 +111,17 @@ def test_a_constant_is_found_inside_a_term_whose_coefficient_is_fixed():
 def test_derivatives_match_finite_differences():
     y, direction = response(1.2, 4.3), np.random.default_rng(2).normal(size=(2, len(T)))
 
-    def summary(step):
-        fit = fitted(y + step * direction[0], x=X + step * direction[1])
+    def summary(step, solve=regression):
+        fit = solve(y + step * direction[0], x=X + step * direction[1])
         return jnp.append(fit.coefficients[3:], fit.parameters)
 
-    expected = (summary(1e-5) - summary(-1e-5)) / 2e-5
-    np.testing.assert_allclose(jax.jit(jax.jacrev(summary))(0.0), expected, rtol=1e-4)
+    expected = (summary(1e-5, fitted) - summary(-1e-5, fitted)) / 2e-5
+    np.testing.assert_allclose(quick_jit(jax.jacrev(summary))(0.0), expected, rtol=1e-4)
 
 
 def test_a_float32_batch_matches_single_fits_and_a_bad_member_fails_alone():
     ys = np.stack([response(1.2, 4.3), np.full(len(T), np.nan), response(2.0, 0.7)])
-    batch = jax.vmap(fitted)(ys.astype(np.float32))
+    batch = quick_jit(jax.vmap(regression))(ys.astype(np.float32))
     assert batch.parameters.dtype == np.float32 and list(batch.ok) == [True, False, True]
     for i in (0, 2):
         np.testing.assert_allclose(batch.parameters[i], fitted(ys[i]).parameters, rtol=1e-3)

@@ -13,11 +13,13 @@ from .._edge.precision import is_traced, kernel, precision_for
 from .._model import report
 from .._model.model import Model
 from .._terms.basis import Basis
-from .._terms.expression import symbols
+from .._terms.expression import Algebra, symbols
 from .solver import smoluchowski
-from .terms import MECHANISMS, RADII, term_values
+from .terms import MECHANISMS, RADII, named_values, term_values
 
 if TYPE_CHECKING:
+    import sympy
+
     from .._numerics.integration import Trajectory
 
 # A rise of 6 in −2 log likelihood is odds of 20 to 1.
@@ -67,6 +69,19 @@ class KernelModel(Model):
         """
         return smoluchowski(self.kernel, n0, t, closed=closed)
 
+    def to_sympy(self) -> "list[sympy.Eq]":
+        """The kernel as one SymPy equation in the sizes i and j alone."""
+        import sympy
+
+        i, j = sympy.symbols("i j")
+        algebra = Algebra(sympy.nsimplify, lambda _, x: abs(x), sympy.Function)
+        values = named_values(i, j, sympy.Float(float(self.fit.parameters[0]), 17), algebra)
+        (equation,) = super().to_sympy()
+        formula: Any = equation.rhs.xreplace({sympy.Symbol(k): v for k, v in values.items()})
+        mirrored = formula.xreplace({i: j, j: i})
+        symmetric = formula if mirrored == formula else (formula + mirrored) / 2
+        return [sympy.Eq(equation.lhs, symmetric, evaluate=False)]  # pyright: ignore
+
     @property
     def chosen(self) -> tuple[str, ...]:
         """The names of the terms in the kernel, such as `("brownian", "shear")`."""
@@ -92,26 +107,23 @@ class KernelModel(Model):
     def data_notes(self) -> tuple[str, ...]:
         return self.remarks + tuple(self._findings() if self.concrete_fit().ok else ())
 
-    def _findings(self) -> Iterator[str]:
-        chosen = self.chosen
+    def _mechanism_note(self) -> str:
+        fit, chosen = self.concrete_fit(), self.chosen
+        if np.all(np.abs(fit.coefficients) <= 2 * fit.standard_errors):
+            return "The data shows no clear aggregation: no coefficient stands above its error."
         named = [name for name in chosen if name in MECHANISMS]
         meanings = [f"{name} = {MECHANISMS[name]}" for name in named if name != "constant"]
-        if (
-            any(
-                set(RADII) & symbols(self.basis.terms[self.terms.index(name)].product)
-                for name in chosen
-            )
-            or meanings
-        ):
+        products = (self.basis.terms[self.terms.index(name)].product for name in chosen)
+        if meanings or any(RADII.keys() & symbols(product) for product in products):
             meanings += [f"{name} = {text}" for name, text in RADII.items()]
-        where = f", where {report.listed(meanings)}" if meanings else ""
-        fit = self.concrete_fit()
-        if np.all(np.abs(fit.coefficients) <= 2 * fit.standard_errors):
-            yield "The data shows no clear aggregation: no coefficient stands above its error."
-        elif len(named) < len(chosen):
-            yield f"The kernel is not written in named mechanisms alone{where}."
-        else:
-            yield f"The mechanism{' is' if len(named) == 1 else 's are'} {report.listed(named)}{where}."
+        where = f" Here {report.listed(meanings)}." if meanings else ""
+        if len(named) < len(chosen):
+            return f"The kernel is not written in named mechanisms alone.{where}"
+        subject = "mechanism is" if len(named) == 1 else "mechanisms are"
+        return f"The {subject} {report.listed(named)}.{where}"
+
+    def _findings(self) -> Iterator[str]:
+        yield self._mechanism_note()
         for rival in self._lone_rivals():
             yield f"The data does not rule out a {rival.added} kernel instead ({rival.score:+.1f})."
         if self.escaped > _NOTABLE_ESCAPE:

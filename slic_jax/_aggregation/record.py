@@ -1,4 +1,4 @@
-"""Measured concentrations: checked on the host, then padded into one array in units of order one."""
+"""Measured concentrations: checked on the host, then padded into one array and scaled."""
 
 from typing import Any, NamedTuple
 

@@ -112,7 +112,9 @@ class Selector(eqx.Module):
             return fit.replace(relations=jnp.zeros_like(fit.relations))
 
         everything = jnp.ones(len(unnamed), bool)
-        captured, static = eqx.partition(eqx.filter_closure_convert(fitted, everything), eqx.is_array)
+        captured, static = eqx.partition(
+            eqx.filter_closure_convert(fitted, everything), eqx.is_array
+        )
         last = lambda captured: self._until_nonnegative(eqx.combine(captured, static), dtype)
         # Derivatives are those of the last attempt alone.
         run = jax.custom_jvp(lambda captured: last(captured)[0])
@@ -124,7 +126,9 @@ class Selector(eqx.Module):
 
         return run(captured)
 
-    def _until_nonnegative(self, fitted: Callable[[Array], Fit], dtype: jnp.dtype) -> tuple[Fit, Array]:
+    def _until_nonnegative(
+        self, fitted: Callable[[Array], Fit], dtype: jnp.dtype
+    ) -> tuple[Fit, Array]:
         """Bar the term most to blame for a negative rate and fit again, until there is none."""
 
         def attempt(state: tuple) -> tuple:
