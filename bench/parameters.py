@@ -67,10 +67,10 @@ def study(name: str, case: Case, method: str, draws: int, noise: float) -> None:
     right, misses, covered, seconds = 0, [], [], []
     for seed in range(draws):
         x = clean + noise * clean.std(axis=0) * np.random.default_rng(seed).normal(size=clean.shape)
-        began = time.perf_counter()
+        began = time.process_time()
         model = slic.discover(x, case.t, library=case.library, method=method)
         coefficients = np.asarray(model.coefficients)
-        seconds.append(time.perf_counter() - began)
+        seconds.append(time.process_time() - began)
         right += case.terms == [{model.terms[i] for i in np.flatnonzero(c)} for c in coefficients.T]
         for key, truth in case.parameters.items():
             miss = abs(float(model.parameters[key]) - truth)

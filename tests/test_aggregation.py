@@ -162,7 +162,7 @@ def test_the_derivative_matches_finite_differences():
 
     expected = (summary(1e-5) - summary(-1e-5)) / 2e-5
     found = quick_jit(jax.jacfwd(summary))(0.0)
-    assert found == pytest.approx(expected, rel=1e-4)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_prediction_and_export():
@@ -171,7 +171,7 @@ def test_prediction_and_export():
     expected = simulate(table("brownian", 1.8), t, [0.25])
     np.testing.assert_allclose(model.simulate(n0, t).states, expected, atol=1e-6)
     formula = model.to_sympy()[0].rhs
-    assert float(formula.subs({"i": 2, "j": 9})) == pytest.approx(model.kernel(2, 9))
+    assert float(formula.subs({"i": 2, "j": 9})) == pytest.approx(float(model.kernel(2, 9)))
 
 
 @pytest.mark.parametrize(("method", "name"), [("weak", "shear"), ("paper", "constant")])
