@@ -9,7 +9,7 @@ import numpy as np
 import slic_jax as slic
 from slic_jax.systems.kernels import KERNELS, AggregationSystem
 
-MIXTURE = AggregationSystem({"brownian": 0.024, "shear": 0.008})
+SYSTEMS = KERNELS | {"mixture": AggregationSystem({"brownian": 0.024, "shear": 0.008})}
 PAIRS = np.indices((15, 15)) + 1
 # Each study is a name for the data, changes to the systems, and the noise.
 STUDIES = {
@@ -46,6 +46,7 @@ if __name__ == "__main__":
     parser.add_argument("--method", default="auto")
     parser.add_argument("--draws", type=int, default=25)
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--kernels", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     options = parser.parse_args()
     print(
         f"| Data | Kernel | Right mechanism (of {options.draws}) | Within 5% | df within 0.05 "
@@ -53,7 +54,8 @@ if __name__ == "__main__":
     )
     for data in options.studies:
         changes, noise = STUDIES[data]
-        for name, system in (KERNELS | {"brownian + shear": MIXTURE}).items():
+        for name in options.kernels:
+            system = SYSTEMS[name]
             row = study(
                 dataclasses.replace(system, **changes), noise, options.method, options.draws
             )

@@ -9,14 +9,14 @@ from jaxtyping import Array
 
 from .._edge import arguments
 from .._edge.precision import is_traced, kernel, namespace, precision_for
-from .._numerics.criteria import Criterion
+from .._numerics.criteria import Criterion, slic
 from .._numerics.search import AbstractSearch, BestSubset
 from .._numerics.thresholding import ThresholdSweep
 from .._terms.library import Library
 from .free_rates import fit_free_rates
 from .model import KernelModel
 from .record import LEAST_SIZES, Record, read
-from .selection import Finding, Selector
+from .selection import Finding, Selector, capped_slic
 from .table import fit_table
 from .terms import kernel_basis
 from .trajectory_fit import fit_trajectories
@@ -34,11 +34,11 @@ def _selector(
     library: str | Library | None,
     search: AbstractSearch | None,
 ) -> Selector:
-    paper = method == "paper"
+    paper, criterion = method == "paper", arguments.criterion_from(criterion)
     return Selector(
         arguments.search_from(search or (ThresholdSweep() if paper else BestSubset())),
         kernel_basis(library or ("components" if paper else "all"), fractal_dimension),
-        arguments.criterion_from(criterion),
+        capped_slic if criterion is slic and not paper else criterion,
         sizes,
     )
 

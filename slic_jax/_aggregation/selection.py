@@ -98,9 +98,8 @@ class Selector(eqx.Module):
         unnamed &= np.sum(~unnamed) > 1  # The constant alone is no menu of mechanisms.
         # The score multiplies the error by exp(cost / 1000).
         cost = jnp.asarray(1e3 * _UNNAMED * unnamed, dtype) / jax.lax.stop_gradient(rows)
-        base = _capped_slic if self.criterion is slic else self.criterion
         # No aggregation at all shows as a coefficient within its error of zero.
-        criterion = lambda c: jnp.where(c.k > 1, base(c), jnp.inf)
+        criterion = lambda c: jnp.where(c.k > 1, self.criterion(c), jnp.inf)
 
         def fitted(allowed: Array) -> Fit:
             rules = Rules(allowed[None], jnp.zeros((1, len(allowed)), bool), cost[None])
@@ -157,7 +156,7 @@ class Selector(eqx.Module):
         return jax.lax.stop_gradient(jnp.min(jax.lax.map(alone, grid), axis=0))
 
 
-def _capped_slic(c: Candidate) -> Array:
+def capped_slic(c: Candidate) -> Array:
     """SLIC, but charging at most 2 log n for a term.
 
     SLIC asks each term to remove a fixed share of the residual. That guards against misfit, which
