@@ -29,7 +29,7 @@ class Scatter(NamedTuple):
     """The norm of the weighted error that remains in noise-free data."""
 
     @property
-    def count(self) -> Float[Array, ""]:
+    def rows(self) -> Float[Array, ""]:
         return jnp.sum(self.shares)
 
 
@@ -86,6 +86,6 @@ def independence(residuals: Array, noise: Scatter) -> tuple[Float[Array, ""], Bo
     """The number of independent rows, and whether the residuals are white or negligible."""
     r = jax.lax.stop_gradient(noise.weights * residuals)
     negligible = jnp.sum(r**2) <= 2 * noise.floor**2
-    dependence = jnp.where(negligible, 1, _dependence(r, noise.count))
-    rows = jnp.maximum(noise.count / dependence, jnp.minimum(noise.count, _FEWEST_ROWS))
+    dependence = jnp.where(negligible, 1, _dependence(r, noise.rows))
+    rows = jnp.maximum(noise.rows / dependence, jnp.minimum(noise.rows, _FEWEST_ROWS))
     return rows, dependence == 1

@@ -150,7 +150,7 @@ class Selector(eqx.Module):
             scale = divide(jnp.maximum(rows.columns @ target, 0), jnp.sum(rows.columns**2, axis=1))
             rss = jnp.sum((target - scale[:, None] * rows.columns) ** 2, axis=1)
             level = lambda squares: log(jnp.maximum(squares, jnp.square(rows.floor)))
-            return rows.count * (level(rss) - level(fit.residual**2))
+            return jnp.multiply(rows.count, level(rss) - level(fit.residual**2))
 
         grid = jnp.linspace(*self.basis.bounds[0], _PROFILE_POINTS, dtype=fit.residual.dtype)
         return jax.lax.stop_gradient(jnp.min(jax.lax.map(alone, grid), axis=0))

@@ -64,5 +64,5 @@ def fit_table(
     typical = jnp.exp(jnp.mean(jnp.log(jnp.abs(table) + accuracy), where=counted))
     guess = jnp.abs(table) + typical
     noise = noise_of(0.1 * guess, guess)
-    start = noise, noise.count
+    start = noise, noise.rows
     return jax.lax.scan(refit, (selector.blank(table.dtype), *start), length=_ROUNDS)[0][0]

@@ -59,7 +59,7 @@ class _Fitter(NamedTuple):
         """
         logs, scale = self.log_residuals(shot), jnp.maximum(shot.n, 0) + self.background
         noise = shot.scatter(self.record)
-        deviations = scale * (root(jnp.sum(logs**2) / noise.count) + tolerance(logs))
+        deviations = scale * (root(jnp.sum(logs**2) / noise.rows) + tolerance(logs))
         rough = noise._replace(weights=self.record.counted / deviations, floor=0 * noise.floor)
         choices = (self.record.n - shot.n, noise), (scale * logs, rough)
         return jax.tree.map(lambda a, b: jnp.where(near, a, b), *choices)
@@ -92,7 +92,7 @@ class _Fitter(NamedTuple):
             _between(shot.trial, proposal, share),
             Finding(fit, selector.contrasts(rows_at, fit), shot.escaped),
             misfit,
-            near=near | (misfit < 0.02 * noise.count) | (length**2 < 0.05 * noise.count),
+            near=near | (misfit < 0.02 * noise.rows) | (length**2 < 0.05 * noise.rows),
             settled=near & (length < 1e-2 + 0.2 * noise.floor),
         )
 

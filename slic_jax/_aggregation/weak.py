@@ -98,10 +98,12 @@ class Balances(NamedTuple):
             return summed(exact).reshape(len(kernels), -1), blur.reshape(len(kernels), -1)
 
         present = summed(linked * held) > 100 * FAINT * summed(flat(record.peaks)[0])
+        columns, blur = jax.lax.map(sides, jnp.arange(2, dtype=dtype))
         return Balances(
             summed(difference.apply(held)).ravel(),
             jnp.where(present, variances, 1).ravel(),
-            *jax.lax.map(sides, jnp.arange(2, dtype=dtype)),
+            columns,
+            blur,
             present.ravel().astype(dtype),
             independent_share(window, stride),
             jnp.max(lost[:, -1]),

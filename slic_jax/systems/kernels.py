@@ -29,9 +29,8 @@ class AggregationSystem:
     """How many larger sizes exist unobserved. With none, the observed mass is conserved."""
 
     def kernel(self, i: Any, j: Any) -> np.ndarray:
-        values, units = (
-            named_values(*np.broadcast_arrays(*ij), self.df) for ij in ((i, j), (1, 2))
-        )
+        i, j = np.broadcast_arrays(i, j)
+        values, units = named_values(i, j, self.df), named_values(1, 2, self.df)
         rates = {one_of(name, MECHANISMS, "mechanisms"): r for name, r in self.mechanisms.items()}
         parts = (rate * values[name] / units[name] for name, rate in rates.items())
         return sum(parts, np.zeros(values["i"].shape))
