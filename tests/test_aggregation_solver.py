@@ -14,7 +14,7 @@ T = np.linspace(0, 1, 5)
 
 def constant_solution(tau, size):
     """Smoluchowski's solution from monomers, with tau = K n₁(0) t / 2."""
-    return tau ** (size - 1) / (1 + tau) ** (size + 1)
+    return (tau / (1 + tau)) ** (size - 1) / (1 + tau) ** 2
 
 
 def test_constant_kernel_in_si_units():
