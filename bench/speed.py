@@ -93,15 +93,7 @@ def main() -> None:
         "sparse_regression, against its STLSQ",
         seconds(lambda: peer.stlsq(thetas[0], ys[0]).coef_, 50),
         lambda: slic.sparse_regression(thetas[0], ys[0]),
-        lambda: (
-            slic.discover_batch(
-                np.concatenate([thetas, ys], axis=-1),
-                using=lambda a: slic.sparse_regression(a[:, :-3], a[:, -3:]),
-                progress=False,
-            )
-            if False
-            else regress_all(thetas, ys)
-        ),
+        lambda: regress_all(thetas, ys),
     )
     ours, theirs = new_process(xs[0], OURS), new_process(xs[0], THEIRS)
     print(

@@ -37,7 +37,9 @@ def test_the_default_methods_gradient_matches_finite_differences():
     x = noisy(LV_CLEAN, 0.1)
     direction = np.random.default_rng(1).standard_normal(x.shape)
     expected = directional_difference(total, x, direction)
-    assert float(np.vdot(jax.jit(jax.grad(total))(x), direction)) == pytest.approx(float(expected), rel=1e-5)
+    assert float(np.vdot(jax.jit(jax.grad(total))(x), direction)) == pytest.approx(
+        float(expected), rel=1e-5
+    )
 
 
 def test_float32_gives_the_same_terms_and_a_finite_derivative():
@@ -62,7 +64,9 @@ def test_both_modes_reach_times_and_a_librarys_own_constants():
     value_and_slope = jax.jit(lambda at: jax.jvp(total, (at,), (direction,)))
     expected = directional_difference(lambda at: value_and_slope(at)[0], operands, direction, 1e-7)
     assert float(value_and_slope(operands)[1]) == pytest.approx(float(expected), rel=1e-5)
-    assert float(np.vdot(jax.grad(total)(operands), direction)) == pytest.approx(float(expected), rel=1e-5)
+    assert float(np.vdot(jax.grad(total)(operands), direction)) == pytest.approx(
+        float(expected), rel=1e-5
+    )
 
 
 def test_both_modes_pass_through_simulation():
@@ -70,7 +74,9 @@ def test_both_modes_pass_through_simulation():
     end = lambda start: model.simulate(start, np.linspace(0, 3, 4)).states[-1, 0]
     start, direction = np.array([5.0, 1.0]), np.array([1.0, -2.0])
     expected = directional_difference(end, start, direction, 1e-4)
-    assert float(jax.jvp(end, (start,), (direction,))[1]) == pytest.approx(float(expected), rel=1e-5)
+    assert float(jax.jvp(end, (start,), (direction,))[1]) == pytest.approx(
+        float(expected), rel=1e-5
+    )
     assert float(jax.grad(end)(start) @ direction) == pytest.approx(float(expected), rel=1e-5)
 
 
@@ -112,7 +118,7 @@ def test_the_entry_points_lower_for_accelerators_at_full_precision_without_callb
     def everything(x):
         model = slic.discover(x, LV_TIMES, library=QUADRATIC)
         paper = slic.discover(x, LV_TIMES, library=QUADRATIC, method="paper")
-        return model, paper, model.predict(x),  slic.sparse_regression(x, x)
+        return model, paper, model.predict(x), slic.sparse_regression(x, x)
 
     with jax.enable_x64(False):
         text = (

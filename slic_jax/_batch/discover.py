@@ -14,6 +14,7 @@ from .._model.model import Model
 from .._ode.discover import discover
 from .._ode.model import ODEModel
 from .._ode.reading import read, split_runs
+from .._pde import discover_pde
 from .._terms.library import whole_number
 from .mapping import map_replicates
 from .result import Batch
@@ -21,6 +22,11 @@ from .result import Batch
 _BLOCKS = 20
 # The share of distinct samples in a bootstrap resample, 1 − 1/e.
 _BLOCKS_KEPT = 13
+
+
+def _stackable(xs: list | tuple) -> bool:
+    arrays = all(isinstance(x, np.ndarray | jax.Array) for x in xs)
+    return arrays and len({x.shape for x in xs}) == 1
 
 
 def discover_batch(
@@ -48,18 +54,11 @@ def discover_batch(
         A batch equal to a loop of single calls. A replicate with unusable data has `ok=False` and
         NaN coefficients, and leaves the others untouched.
     """
-    verb = using or discover
+    verb = using or (discover_pde if "grid" in options else discover)
     fit = lambda x: verb(x, *(() if t is None else (t,)), **options)
-    if isinstance(xs, list | tuple) and all(
-        hasattr(x, "dtype") and x.shape == xs[0].shape and not arguments.is_table(x) for x in xs
-    ):
-        xs = (
-            [arguments.numbers(x, "xs", complex_allowed=True) for x in xs]
-            if any(np.ma.is_masked(x) for x in xs)
-            else xs
-        )
-        xs = namespace(xs).asarray(xs)
-    if not isinstance(xs, list | tuple) and np.ndim(xs) < 2 or not len(xs):
+    if isinstance(xs, list | tuple) and _stackable(xs):
+        xs = namespace(xs).stack([arguments.numbers(x, "xs", complex_allowed=True) for x in xs])
+    if (not isinstance(xs, list | tuple) and np.ndim(xs) < 2) or not len(xs):
         raise ValueError(
             f"xs must hold one or more replicates on its first axis; it has shape {np.shape(xs)}."
         )

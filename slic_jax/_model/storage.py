@@ -26,11 +26,11 @@ _DTYPES = ("bool", "int32", "int64", "float32", "float64")
 
 def _classes() -> dict[str, type]:
     """Every class that a file may name. Renaming one, or one of its fields, changes the format."""
-    from .. import Batch, FunctionModel, MapModel, Model, ODEModel
+    from .. import Batch, FunctionModel, KernelModel, MapModel, Model, ODEModel, PDEModel
     from .._numerics.regression import Fit, Rivals
     from .._ode.mending import Repairs
 
-    models = (Model, ODEModel, MapModel, FunctionModel, Batch)
+    models = (Model, ODEModel, PDEModel, KernelModel, MapModel, FunctionModel, Batch)
     parts = (Fit, Rivals, Repairs, Basis, Term, Scope, Parameter, *expression.Expression.__args__)
     return {kind.__name__: kind for kind in (*models, *parts)}
 

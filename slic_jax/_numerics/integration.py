@@ -51,10 +51,13 @@ def integrate(
         eqx.filter_closure_convert(unit_field, origin, start), eqx.is_array
     )
 
+    # Near a blow-up, a step of a few rounding units would be retried for ever at the same size.
+    shortest = min(64 * epsilon(start), 1e-6)
+
     def solve(operands: Any, adjoint: diffrax.AbstractAdjoint, max_steps: int) -> Array:
         captured, y0, ts, stops = operands
         controller = diffrax.PIDController(
-            rtol=tolerance, atol=1e-3 * tolerance, dtmin=epsilon(y0), force_dtmin=False
+            rtol=tolerance, atol=1e-3 * tolerance, dtmin=shortest, force_dtmin=False
         )
         if stops is not None:
             controller = diffrax.ClipStepSizeController(

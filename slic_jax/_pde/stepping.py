@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from .._numerics.arrays import divide, epsilon
+from .._numerics.arrays import divide
 
 # The estimate is the error of the third-order formula, and the step takes the fourth-order one.
 _LENIENCE = 0.1
@@ -83,12 +83,7 @@ class FourierIMEX(diffrax.AbstractAdaptiveSolver):
         # shares its rounding through the transform, so what counts is its largest size.
         size = jax.lax.stop_gradient(jnp.maximum(jnp.abs(y0), jnp.abs(y1)))
         error = _LENIENCE * back(error) * divide(size, jnp.max(size, axes, keepdims=True))
-        # Near a blow-up, a step of a few rounding units would be retried for ever at the same size.
-        stalled = (h < 64 * epsilon(h) * jnp.abs(t0)) & (jnp.max(size) > 1 / epsilon(h) ** 0.5)
-        result = diffrax.RESULTS.where(
-            stalled, diffrax.RESULTS.dt_min_reached, diffrax.RESULTS.successful
-        )
-        return y1, error, {"y0": y0, "y1": y1}, linear, result
+        return y1, error, {"y0": y0, "y1": y1}, linear, diffrax.RESULTS.successful
 
 
 def _apply(matrices: Complex[Array, "m m ..."], vectors: Complex[Array, "m ..."]) -> Array:
