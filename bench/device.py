@@ -41,7 +41,8 @@ def main() -> None:
         np.testing.assert_allclose(found[:16], expected, rtol=1e-3)
         exact = metrics.exact_recovery(found, system.coefficients).mean()
         print(
-            f"{method}: agrees with the CPU; {count} replicates in {times[1]:.2f} s ({times[0]:.1f} s at first), {exact:.1%} exact"
+            f"{method}: agrees with the CPU; {count} replicates in {times[1]:.2f} s "
+            f"({times[0]:.1f} s at first), {exact:.1%} exact"
         )
 
 

@@ -47,9 +47,15 @@ def summary(results: list[dict[str, dict]], method: str) -> str:
     right = column("exact") == 1
     text = f"{method} {right.sum()}/{len(right)} = {right.mean():.1%}"
     if method == "auto" and right.any():
-        text += f" (adequate {column('adequate').mean():.0%}, coverage {np.nanmean(column('coverage')):.0%}"
+        text += (
+            f" (adequate {column('adequate').mean():.0%}, coverage "
+            f"{np.nanmean(column('coverage')):.0%}"
+        )
         if "paper" in results[0] and (both := right & (column("exact", "paper") == 1)).any():
-            text += f", error over paper's {np.median((column('error') / column('error', 'paper'))[both]):.2f}"
+            text += (
+                ", error over paper's "
+                f"{np.median((column('error') / column('error', 'paper'))[both]):.2f}"
+            )
         text += ")"
     return text
 

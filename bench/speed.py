@@ -72,11 +72,13 @@ def main() -> None:
     def compare(name: str, theirs: float, single, batch) -> None:
         one, each = seconds(single, 50), seconds(batch, 2) / len(xs)
         print(
-            f"| {name} | {1e3 * theirs:.1f} ms | {1e3 * one:.2f} ms, {theirs / one:.1f}× | {1e3 * each:.2f} ms, {theirs / each:.1f}× |"
+            f"| {name} | {1e3 * theirs:.1f} ms | {1e3 * one:.2f} ms, {theirs / one:.1f}× | "
+            f"{1e3 * each:.2f} ms, {theirs / each:.1f}× |"
         )
 
     print(
-        f"| {jax.devices()[0].device_kind} | PySINDy | One warm call | Per replicate of {len(xs)} |\n|---|---|---|---|"
+        f"| {jax.devices()[0].device_kind} | PySINDy | One warm call | Per replicate of {len(xs)} "
+        "|\n|---|---|---|---|"
     )
     for name, theirs, method in [
         ("weak, against its weak form", peer.weak, "weak"),
@@ -97,7 +99,8 @@ def main() -> None:
     )
     ours, theirs = new_process(xs[0], OURS), new_process(xs[0], THEIRS)
     print(
-        f"\nNew process to a printed model: {ours:.1f} s, PySINDy {theirs:.1f} s, {ours / theirs:.1f}× as long"
+        f"\nNew process to a printed model: {ours:.1f} s, PySINDy {theirs:.1f} s, "
+        f"{ours / theirs:.1f}× as long"
     )
 
 

@@ -1,4 +1,4 @@
-"""Two planets, then Earth and Mars, then Tycho's observations (Figures 7, 10 and 11 of Donovan and Su).
+"""Two planets, Earth and Mars, and Tycho's notes (Figures 7, 10 and 11 of Donovan and Su).
 
 The orbits have sparse laws, and the angle under which one planet sees the other has none. The
 orbital elements are rounded and the phases arbitrary: this is not an ephemeris.

@@ -43,7 +43,8 @@ for tau in TAUS:
     for each, path in zip(errors.values(), paths):
         each.append(np.sqrt(np.mean((path - x) ** 2)))
     print(
-        f"τ = {tau:.2f}: {np.count_nonzero(model.coefficients)} cubic terms, adequate: {bool(model.adequate)}"
+        f"τ = {tau:.2f}: {np.count_nonzero(model.coefficients)} cubic terms, adequate: "
+        f"{bool(model.adequate)}"
     )
 
 noisy = x + 0.03 * x.std(axis=0) * np.random.default_rng(0).standard_normal(x.shape)

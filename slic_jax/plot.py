@@ -1,4 +1,4 @@
-"""Pictures of models and studies. Each function draws on the given axes, or new ones, and returns them.
+"""Pictures of models and studies. Each draws on the given axes, or new ones, and returns them.
 
 This module needs the `plot` extra.
 """
@@ -82,7 +82,7 @@ def _start(t: np.ndarray, x: np.ndarray) -> tuple[float, float]:
 
 
 def coefficients(model: Model, *, ax: Axes | None = None) -> Axes:
-    """Each chosen coefficient with its 95% interval, relative to its value, so that units drop out."""
+    """Each chosen coefficient with its 95% interval, as a share of its value."""
     ax, fit = _axes(ax), model.concrete_fit()
     chosen = np.argwhere(fit.coefficients.T != 0)
     for row, (e, i) in enumerate(chosen):
@@ -135,14 +135,14 @@ def field(
     """The first field's data in colour, under contour lines of the model's simulation.
 
     One space dimension is drawn against time; with more, the last frame is, through the middle of
-    any third axis. The simulation runs from `start`, by default the first frame, and takes `options`.
+    any third axis. The simulation takes `options`, and runs from `start` or the first frame.
     """
     ax, u, grid = _axes(ax), np.asarray(u), [np.asarray(x) for x in model.grid]
     t = np.asarray(t) if np.ndim(t) else t * np.arange(len(u))
     simulated = np.asarray(model.simulate(u[0] if start is None else start, t, **options).states)
 
     def plane(values: np.ndarray) -> np.ndarray:
-        first = values.real.reshape(len(t), *map(len, grid), -1)[..., 0]
+        first = np.real(values).reshape(len(t), *map(len, grid), -1)[..., 0]
         return (
             first
             if len(grid) == 1

@@ -129,7 +129,10 @@ def test_a_users_function_must_be_handed_back_in_a_new_process(tmp_path):
     declared({"drag": -2.0}, library=slic.Function("drag", lambda x: x * abs(x))).save(path)
     with pytest.raises(ValueError, match="your own function 'drag'"):
         slic.load(path)
-    script = "import sys, slic_jax as s; print(s.load(sys.argv[1], {'drag': lambda x: x * abs(x)}).predict(-3.0))"
+    script = (
+        "import sys, slic_jax as s; print(s.load(sys.argv[1], "
+        "{'drag': lambda x: x * abs(x)}).predict(-3.0))"
+    )
     assert (
         subprocess.check_output([sys.executable, "-c", script, path], text=True).strip() == "[18.]"
     )

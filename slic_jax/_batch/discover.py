@@ -1,5 +1,6 @@
 """The entry points for batches and ensembles."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -124,16 +125,16 @@ def discover_ensemble(
         np.asarray(jax.vmap(lambda key: jax.random.permutation(key, _BLOCKS))(keys)) < _BLOCKS_KEPT
     )
 
+    find = functools.partial(discover, x, t, **options)
+
     def member(mask: Any) -> Model:
         masks = namespace(mask).split(mask, np.cumsum(lengths)[:-1])
         masked = [each * part[:, None] for each, part in zip(weights, masks)]
-        return discover(x, t, **options | {"weights": masked if several else masked[0]})
+        return find(weights=masked if several else masked[0])
 
     batch = map_replicates(member, lambda indices: 1.0 * kept[indices][:, stretch], members)
     voted = np.asarray(batch.inclusion).T > 0.5
     by_name = lambda flags: {
         name: np.array(batch.terms)[own].tolist() for name, own in zip(batch.equations, flags)
     }
-    return Ensemble(
-        discover(x, t, **options | {"require": by_name(voted), "forbid": by_name(~voted)}), batch
-    )
+    return Ensemble(find(require=by_name(voted), forbid=by_name(~voted)), batch)

@@ -100,7 +100,8 @@ class Batch(eqx.Module):
             f"{len(self)} replicates, {np.sum(~self.ok)} failed, {np.sum(self.adequate)} adequate"
         ]
         lines += [
-            f"{self.equations[e]}: {self.terms[i]} in {inclusion[i, e]:.0%}, {report.number(median[i, e])} ± {spread[i, e]:.2g}"
+            f"{self.equations[e]}: {self.terms[i]} in {inclusion[i, e]:.0%}, "
+            f"{report.number(float(median[i, e]))} ± {spread[i, e]:.2g}"
             for e, i in np.argwhere(inclusion.T >= 0.01)
         ]
         return "\n".join(lines)

@@ -38,7 +38,8 @@ def _concrete_numbers(value: Any, argument: str) -> np.ndarray:
         for name, dtype in value.dtypes.items() if value.ndim == 2 else [(value.name, value.dtype)]:
             if dtype.kind in "Mm":
                 raise TypeError(
-                    f"{argument}: the column {name!r} holds times. Make it the index, or pass it as t."
+                    f"{argument}: the column {name!r} holds times. Make it the index, or pass it "
+                    "as t."
                 )
         value = (
             value.astype(object).where(value.notna(), np.nan).infer_objects()
@@ -119,7 +120,8 @@ def criterion_from(criterion: str | Criterion) -> Criterion:
 def search_from(search: Any) -> AbstractSearch:
     if not isinstance(search, AbstractSearch):
         raise TypeError(
-            f"search must be BestSubset(), ThresholdSweep(), STLSQ(threshold) or Lasso(alpha); got {search!r}."
+            "search must be BestSubset(), ThresholdSweep(), STLSQ(threshold) or Lasso(alpha); got "
+            f"{search!r}."
         )
     return search
 

@@ -78,7 +78,8 @@ def basis_and_prior(
                 fixed[i, j], held[i, j] = value, True
     for i, j in np.argwhere(forbidden & (required | (fixed != 0))):
         raise ValueError(
-            f"forbid: {basis.names[j]!r} is also required or fixed in the equation of {equations[i][0]!r}."
+            f"forbid: {basis.names[j]!r} is also required or fixed in the equation of "
+            f"{equations[i][0]!r}."
         )
     required &= ~held
     return basis, Prior((allowed & ~forbidden & ~held) | required, required, fixed, basis.degrees)
@@ -94,7 +95,8 @@ def _coefficients(values: Any, basis: Basis, argument: str) -> Iterator[tuple[st
                 or not np.isfinite(value)
             ):
                 raise ValueError(
-                    f"{argument}: the coefficient of {text!r} must be a finite number; got {value!r}."
+                    f"{argument}: the coefficient of {text!r} must be a finite number; got "
+                    f"{value!r}."
                 )
             yield text, float(value)
         return

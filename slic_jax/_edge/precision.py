@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -28,7 +29,7 @@ def _concrete(value: bool) -> Iterator[None]:
 
 @functools.cache
 def _quick_compilation() -> dict[str, Any]:
-    """An option that halves compile time on CPU at no cost in speed, in the versions that have it."""
+    """An option that halves compile time on CPU at no cost in speed, if this JAX has it."""
     options = {"xla_cpu_use_fusion_emitters": False}
     try:
         jax.jit(lambda: (), compiler_options=options).lower().compile()

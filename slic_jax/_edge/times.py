@@ -44,7 +44,8 @@ def stamps_and_steps(t: Any, length: int, argument: str = "t") -> tuple[Any, Any
         raise ValueError(f"{argument} must be a step or a vector of times; it has shape {t.shape}.")
     if len(t) != length:
         raise ValueError(
-            f"{argument} has {len(t)} times for {length} samples: index {min(len(t), length)} has no match."
+            f"{argument} has {len(t)} times for {length} samples: index {min(len(t), length)} has "
+            "no match."
         )
     steps = xp.diff(increasing_times(t, argument))
     return _unrounded(t, steps, float(resolution)) if xp is np else (t, steps)

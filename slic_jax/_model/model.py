@@ -83,7 +83,7 @@ class Model(eqx.Module):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Plain sentences on what was dropped, what the data cannot decide and what does not fit."""
+        """Plain sentences on what was dropped, what is undecided and what does not fit."""
         return self.data_notes() + report.notes(self.concrete_fit(), self.basis, self.equations)
 
     def data_notes(self) -> tuple[str, ...]:

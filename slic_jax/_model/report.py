@@ -90,7 +90,7 @@ def alternatives(
             kept = tuple(
                 name for i, name in enumerate(terms) if (chosen[i] and i != dropped) or i == added
             )
-            dropped, added = (None if i is None else terms[i] for i in (dropped, added))
+            dropped, added = (None if i is None else terms[int(i)] for i in (dropped, added))
             found.append(Alternative(equation, kept, dropped, added, float(score)))
     return tuple(sorted(found, key=lambda alternative: alternative.score))
 
@@ -98,13 +98,16 @@ def alternatives(
 def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
     if not fit.ok:
         return (
-            "No model was found: the data, or a term evaluated on it, is not finite, or too little of it is usable.",
+            "No model was found: the data, or a term evaluated on it, is not finite, or too "
+            "little of it is usable.",
         )
     sentences = [*_dependence_notes(fit, basis)]
-    for e in np.flatnonzero(~np.asarray(fit.adequate)):
+    for e in map(int, np.flatnonzero(~np.asarray(fit.adequate))):
         sentences.append(
-            f"{equations[e]} is not adequate: it leaves {100 * fit.unexplained[e]:.2g}% unexplained, "
-            "more than white noise accounts for. The library may lack a term, or the noise may be correlated."
+            f"{equations[e]} is not adequate: it leaves {100 * fit.unexplained[e]:.2g}% "
+            "unexplained, "
+            "more than white noise accounts for. The library may lack a term, or the noise may be "
+            "correlated."
         )
         sentences += _lookalike_notes(fit, basis.names, e)
     close = alternatives(fit, basis.names, equations)
@@ -115,7 +118,8 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
     for parameter, error in zip(basis.parameters, fit.parameter_errors):
         if not np.isfinite(error):
             sentences.append(
-                f"{parameter.name} is undetermined: the chosen terms and the data do not fix its value."
+                f"{parameter.name} is undetermined: the chosen terms and the data do not fix its "
+                "value."
             )
     return tuple(sentences)
 
@@ -144,12 +148,14 @@ def _dependence_notes(fit: Fit, basis: Basis) -> Iterator[str]:
     crowded = fit.rows < len(basis.terms)
     if crowded:
         yield (
-            f"Too few rows: the data gives about {fit.rows:.0f} independent rows for {len(basis.terms)} "
+            f"Too few rows: the data gives about {fit.rows:.0f} independent rows for "
+            f"{len(basis.terms)} "
             "terms, so other sparse models may fit as well."
         )
     weights = np.abs(np.asarray(fit.relations))
     groups = [np.flatnonzero(row > 0.01 * row.max()) for row in weights if row.any()]
-    # Multiples of a relation are relations too, so only those of the lowest degree are worth a note.
+    # Multiples of a relation are relations too, so only those of the lowest degree are worth a
+    # note.
     lowest = max(1, min((basis.degrees[group].max() for group in groups), default=0))
     in_use = np.any(fit.coefficients != 0, axis=1)
     for group in groups:
@@ -161,9 +167,13 @@ def _dependence_notes(fit: Fit, basis: Basis) -> Iterator[str]:
         if len(group) == 1:
             yield f"{names[0]} is zero throughout the data."
         elif len(group) == 2:
-            yield f"{listed(names)} are twins: the data cannot tell them apart, so either can stand for the other."
+            yield (
+                f"{listed(names)} are twins: the data cannot tell them apart, so either can stand "
+                "for the other."
+            )
         elif in_use[group].any() or basis.degrees[group].max() <= 2:
             yield (
-                f"{listed(names)} are linearly dependent on this data, as with a conserved quantity. "
+                f"{listed(names)} are linearly dependent on this data, as with a conserved "
+                "quantity. "
                 "Of the models that tie, the sparsest and lowest in degree is shown."
             )

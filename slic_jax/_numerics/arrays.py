@@ -1,5 +1,9 @@
 """Small array helpers whose values and gradients stay finite at zero."""
 
+import functools
+import operator
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -44,6 +48,11 @@ def explained_share(residuals: Float[Array, "... n"], targets: Float[Array, "...
     )
 
 
+def total(parts: Iterable[Array]) -> Array:
+    """The sum of a few arrays, written out. It fuses with its neighbours, as `jnp.sum` does not."""
+    return functools.reduce(operator.add, parts)
+
+
 def shifts(x: Float[Array, "... n"], offsets: range) -> list[Float[Array, "... n"]]:
     """For each offset, the array whose element i is `x[..., i + offset]`, zero beyond the ends."""
     reach, length = max(-offsets[0], offsets[-1], 0), x.shape[-1]
@@ -59,6 +68,6 @@ def pad_to(x: Array, length: int, before: int = 0) -> Array:
 
 
 def quantised(x: Array, steps_per_octave: int = 4) -> Array:
-    """Round a positive setting to a geometric ladder, so that it is locally constant in the data."""
+    """Round a positive setting to a geometric ladder, which makes it locally constant."""
     octaves = jnp.round(steps_per_octave * log(jax.lax.stop_gradient(x)) / jnp.log(2.0))
     return jnp.exp2(octaves / steps_per_octave)

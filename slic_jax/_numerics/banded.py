@@ -32,7 +32,7 @@ def whiten(
     below: Float[Array, "blocks size size"],
     vectors: Float[Array, "blocks k size"],
 ) -> tuple[BandedRoot, Float[Array, "blocks k size"]]:
-    """Factorise C, given its diagonal blocks and those below them, and give L⁻¹ v for each vector."""
+    """Factorise C from its diagonal blocks and those below them; give L⁻¹ v for each vector."""
     size = diagonal.shape[-1]
 
     def step(carried: Array, block: tuple) -> tuple[Array, tuple]:

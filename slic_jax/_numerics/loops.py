@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
@@ -49,7 +50,7 @@ def iterate(
 def only_if(needed: Bool[Array, ""], step: Callable[[State], State], state: State) -> State:
     """Apply `step` if `needed`. With concrete data a step that is not needed is never compiled."""
     if isinstance(needed, jax.core.Tracer):
-        # Under `vmap` a `cond` would always run the step; a loop runs it only if some member needs it.
+        # Under `vmap` a `cond` would always run the step; a loop runs it only if a member needs it.
         once = lambda carry: (jnp.zeros_like(needed), step(carry[1]))
         return iterate(once, lambda carry: carry[0], (needed, state), 1)[1]
     return step(state) if needed else state

@@ -7,7 +7,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .arrays import divide, root
@@ -94,6 +93,11 @@ class Fit(eqx.Module):
         )
 
 
+def _log_factorial(n: Array) -> Array:
+    """Stirling's series. It is good to 0.003, and far cheaper to compile than `gammaln`."""
+    return (n + 0.5) * jnp.log(n + 1) - n - 0.0811 + 1 / (12 * (n + 1))
+
+
 class CriterionScore(eqx.Module):
     """An information criterion, made safe for exact data and for libraries that outnumber rows."""
 
@@ -107,7 +111,9 @@ class CriterionScore(eqx.Module):
         size = model.size.astype(model.rss.dtype)
         # Picking `size` of `terms` unrelated columns shrinks the RSS by about exp(−luck). A
         # criterion's own penalty covers a little of that; the rest is taken back.
-        choices = gammaln(self.terms + 1) - gammaln(size + 1) - gammaln(self.terms - size + 1)
+        choices = (
+            _log_factorial(self.terms) - _log_factorial(size) - _log_factorial(self.terms - size)
+        )
         luck = jnp.maximum((2 * choices + size) / (self.rows - size) - 0.5, 0)
         mse = jnp.maximum(model.rss, self.floor) * jnp.exp(luck + 1e-3 * model.cost)
         score = self.criterion(
@@ -153,7 +159,7 @@ def _relations(factor: Factor, noise: ArrayLike) -> Float[Array, "relations term
 def score_for(rows: Rows, factor: Factor, criterion: Criterion) -> CriterionScore:
     """The criterion's score of each equation on these rows."""
     each = jnp.ones_like(factor.target_norms)
-    floor = (rows.floor / factor.target_norms) ** 2 + (3 * tolerance(each)) ** 2
+    floor = (jnp.asarray(rows.floor) / factor.target_norms) ** 2 + (3 * tolerance(each)) ** 2
     score = CriterionScore(each * rows.count, floor, each * len(rows.columns), criterion)
     return jax.lax.stop_gradient(score)
 

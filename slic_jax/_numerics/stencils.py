@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .arrays import divide, magnitude, root, shifts
+from .arrays import divide, magnitude, root, shifts, total
 
 # A node nearer than this share of the central step to its neighbour adds noise, not accuracy.
 _CROWDED = 0.2
@@ -25,17 +25,11 @@ class Stencil(eqx.Module):
     offsets: range = eqx.field(static=True)
 
     def apply(self, values: Float[Array, "... n"]) -> Float[Array, "... n"]:
-        products = [w * v for w, v in zip(self.weights, shifts(values, self.offsets))]
-        return sum(products[1:], products[0])
+        return total(w * v for w, v in zip(self.weights, shifts(values, self.offsets)))
 
     def transpose(self, values: Float[Array, "... n"]) -> Float[Array, "... n"]:
-        products = [
-            shifts(w * values, range(-o, -o + 1))[0] for w, o in zip(self.weights, self.offsets)
-        ]
-        return sum(products[1:], products[0])
-
-    def scaled(self, factor: Array) -> "Stencil":
-        return Stencil(self.weights * factor, self.offsets)
+        pairs = zip(self.weights, self.offsets)
+        return total(shifts(w * values, range(-o, -o + 1))[0] for w, o in pairs)
 
 
 def _products_of_others(
@@ -46,7 +40,7 @@ def _products_of_others(
     factors = (
         jnp.where((index != j) & present[j], at - positions[j], 1) for j in range(len(positions))
     )
-    return functools.reduce(jnp.multiply, factors)
+    return jnp.asarray(functools.reduce(jnp.multiply, factors))
 
 
 def _barycentric(
@@ -94,7 +88,7 @@ class Nodes(eqx.Module):
     def integral(self, points: Float[Array, "q n"], weights: Float[Array, "q n"]) -> Stencil:
         """The quadrature rule Σ_q weights[q] · p(points[q]), p the interpolating polynomial."""
         values = lagrange(self.positions, self.present, points)
-        return Stencil(jnp.sum(weights[:, None] * values, axis=0), self.offsets)
+        return Stencil(total(weights[:, None] * values), self.offsets)
 
     def slope(self) -> Stencil:
         """The first derivative of the interpolating polynomial at each sample."""

@@ -70,7 +70,7 @@ class ThresholdSweep(AbstractSearch):
 
 
 class STLSQ(AbstractSearch):
-    """Sequentially thresholded least squares: drop coefficients below `threshold`, refit, repeat."""
+    """Sequentially thresholded least squares: drop what is below `threshold`, refit, repeat."""
 
     threshold: float
 

@@ -15,14 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._numerics.arrays import epsilon, pad_to, root
+from .._numerics.arrays import epsilon, pad_to, root, total
 from .._numerics.projection import project
 from .._numerics.stencils import Stencil
 from .frame import Frame
 
 
 class Splines(eqx.Module):
-    """B-spline test functions every `stride` samples, grouped so that only adjacent blocks overlap."""
+    """B-splines every `stride` samples, grouped so that only adjacent blocks overlap."""
 
     stride: int = eqx.field(static=True)
     order: int = eqx.field(static=True)
@@ -70,7 +70,7 @@ class Splines(eqx.Module):
         return 3 * self.order
 
     def framed(self, values: Float[Array, "... n"]) -> Float[Array, "... blocks+1 span"]:
-        """Stretches of samples, each read by two adjacent blocks of rows, with a halo on each side."""
+        """Stretches of samples, each read by two adjacent blocks of rows, with a halo."""
         size, stretches = self.block_samples, self.blocks(values.shape[-1]) + 1
         padded = pad_to(values, (stretches + 1) * size, self.lead + self.halo)
         parts = padded.reshape(*values.shape[:-1], stretches + 1, size)
@@ -112,13 +112,13 @@ class Constraints(eqx.Module):
         moved = (
             change if frame.slope is None else jnp.concatenate([change, frame.slope.apply(change)])
         )
-        rates = jnp.sum(self.jacobian[: len(moved)] * moved[:, None], axis=0)
+        rates = total(slope * each for slope, each in zip(self.jacobian, moved))
         return frame.difference.apply(change) - frame.integral.apply(rates)
 
     def covariance(
         self,
     ) -> tuple[Float[Array, "blocks size size"], Float[Array, "blocks size size"]]:
-        """C's diagonal blocks and those below them. Within a block, rows go equation by equation."""
+        """C's diagonal blocks and those below. In a block, rows go equation by equation."""
         frame, splines, states = self.frame, self.splines, len(self.noise)
         size, inner = states * splines.per_block, slice(splines.halo, -splines.halo)
 

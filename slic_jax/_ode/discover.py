@@ -120,7 +120,8 @@ def discover(
     search = arguments.search_from(search)
     if derivatives is not None and order != 1:
         raise ValueError(
-            "derivatives are first derivatives, so order must be 1. Add the velocities to x as states."
+            "derivatives are first derivatives, so order must be 1. Add the velocities to x as "
+            "states."
         )
     data = read(x, t, names, inputs, weights)
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)

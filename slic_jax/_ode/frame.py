@@ -121,7 +121,7 @@ class Frame(eqx.Module):
         return jnp.nan_to_num(slopes, posinf=0, neginf=0)
 
     def smoothed(self, signals: Float[Array, "k n"], order: int) -> Float[Array, "k n"]:
-        """Smooth across the whole record, after shifting the runs so that they join without jumps."""
+        """Smooth across the whole record, after shifting the runs to join without jumps."""
         before = lambda x: shifts(x, range(-1, 0))[0]
         jumps = jnp.cumsum(jnp.where(before(self.steps) > 0, 0, signals - before(signals)), axis=1)
         return jumps + smooth_channels(signals - jumps, order)

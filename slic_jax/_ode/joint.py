@@ -64,6 +64,7 @@ def _criterion_charge(
 
 @kernel(static=("criterion", "stride"))
 def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit: Fit) -> Fit:
+    fixed = jnp.asarray(prior.fixed)
     frame, states, measured = form.frame, form.smooth, jnp.ones_like(form.frame.steps, bool)
     noise, typical_noise = noise_profile(frame)
     samples, frequency = jnp.sum(frame.valid), frequencies(frame, states)[0]
@@ -87,7 +88,7 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
         slack=(typical_noise * frequency ** (2 * frame.order))[:, None] * frame.valid * frame.steps,
         shortlist=_shortlist(fit, prior.rules()),
         term_units=term_units,
-        fixed=prior.fixed / units,
+        fixed=fixed / units,
         free_parameters=jnp.isfinite(fit.parameter_errors),
     )
     listed = lambda by_term: jnp.take_along_axis(by_term, problem.shortlist, axis=1)
@@ -95,8 +96,8 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
     rules = Rules(
         listed(rules.allowed), listed(rules.required), listed(_evidence_charges(rules, information))
     )
-    weak = listed((fit.coefficients.T - prior.fixed) / units)
-    # In noise-free data all that is left to explain is numerical error, so terms may only be dropped.
+    weak = listed((fit.coefficients.T - fixed) / units)
+    # In noise-free data only numerical error is left to explain, so terms may only be dropped.
     exact = fit.unexplained < NEGLIGIBLE
     rules = Rules(rules.allowed & ((weak != 0) | ~exact[:, None]), rules.required, rules.cost)
     charge = _criterion_charge(criterion, samples / stride, jnp.sum(weak != 0, axis=1))
@@ -112,7 +113,7 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
     adequate |= fit.adequate & ~jnp.all(fit.adequate)
     joint = joint.replace(
         rivals=select(held, fit.rivals, joint.rivals),
-        coefficients=joint.coefficients + prior.fixed.T,
+        coefficients=joint.coefficients + fixed.T,
         adequate=adequate | exact,
     )
     overflowed = jnp.sum(fit.coefficients != 0, axis=0) > weak.shape[1]
@@ -120,7 +121,7 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
 
 
 def _reported(fit: Fit, problem: JointProblem, outcome: Outcome) -> Fit:
-    """The weak form's fit with the joint fit's findings, spread from the shortlists over all terms."""
+    """`fit` with the joint fit's findings, spread from the shortlists over all terms."""
     (estimate, verdict), shortlist = outcome, problem.shortlist
 
     def by_term(listed: Array, elsewhere: float = 0) -> Array:

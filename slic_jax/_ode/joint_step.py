@@ -52,13 +52,17 @@ class Verdict(NamedTuple):
     def blank(like: Estimate) -> "Verdict":
         by_term, by_state = jnp.zeros_like(like.coefficients), jnp.zeros_like(like.states[:, 0])
         rivals = Rivals(by_term.T, by_term.T, by_term.T.astype(jnp.int32))
+        number, reads = by_state[0], by_state[:, None] > by_state
         return Verdict(
             by_term,
             0 * like.parameters,
             rivals,
-            *[by_state[0]] * 2,
-            by_state[:, None] > by_state,
-            *[by_state] * 3,
+            number,
+            number,
+            reads,
+            by_state,
+            by_state,
+            by_state,
         )
 
 

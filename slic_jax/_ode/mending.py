@@ -1,4 +1,4 @@
-"""Missing cells and spikes: fill short holes from their neighbours, and break the record at long ones."""
+"""Missing cells and spikes: fill short holes, and break the record at long ones."""
 
 import functools
 
@@ -44,7 +44,7 @@ def _median_of_five(a: Array, b: Array, c: Array, d: Array, e: Array) -> Array:
 
 
 def _spikes(record: Record) -> Bool[Array, "states n"]:
-    """Cells far from the median of five neighbours, compared with how fast the signal moves there."""
+    """Cells far from the median of five neighbours, given how fast the signal moves there."""
     x = jax.lax.stop_gradient(record.values[: len(record.weights)])
     linked = record.steps > 0
     link = dict(zip(range(-4, 4), shifts(linked, range(-4, 4))))
@@ -52,7 +52,7 @@ def _spikes(record: Record) -> Bool[Array, "states n"]:
     reach = lambda o: functools.reduce(
         jnp.logical_and, (link[i] for i in range(min(o, 0), max(o, 0)))
     )
-    # Near a break, a neighbour that does not exist is replaced by one further off on the other side.
+    # Near a break, an absent neighbour is replaced by one further off on the other side.
     other = lambda o: o - 5 if o > 0 else o + 5
     near = [
         jnp.where(reach(o), value[o], jnp.where(reach(other(o)), value[other(o)], x))

@@ -75,7 +75,8 @@ def table(run: Any, label: str) -> Any:
     values = arguments.numbers(run, label)
     if values.ndim not in (1, 2):
         raise ValueError(
-            f"{label} must have shape (time,), (time, states) or (runs, time, states); it has shape {values.shape}."
+            f"{label} must have shape (time,), (time, states) or (runs, time, states); it has "
+            f"shape {values.shape}."
         )
     if not values.size:
         raise ValueError(f"{label} is empty: it has shape {values.shape}.")
@@ -88,7 +89,8 @@ def signal(value: Any, length: int, label: str) -> Any:
     values = arguments.numbers(value, label)
     if values.shape not in ((), (length,), (length, 1)):
         raise ValueError(
-            f"{label} must be a number or have one value for each of {length} samples; it has shape {values.shape}."
+            f"{label} must be a number or have one value for each of {length} samples; it has "
+            f"shape {values.shape}."
         )
     arguments.require_finite(values, label, holes_allowed=True)
     return namespace(values).broadcast_to(values.reshape(-1, 1), (length, 1))
@@ -111,7 +113,8 @@ def _check_orientation(shape: tuple[int, int], t: Any, label: str) -> None:
     stamps = len(t) if _depth(t) == 1 else None
     if states > samples and stamps != samples and (stamps == states or states >= LEAST_SAMPLES):
         raise ValueError(
-            f"{label} looks transposed: its shape {shape} means {samples} samples of {states} states. "
+            f"{label} looks transposed: its shape {shape} means {samples} samples of {states} "
+            "states. "
             "Put time on the first axis."
         )
 
@@ -142,7 +145,8 @@ def column_names(runs: list[Any], label: str) -> tuple[list[Any], tuple[str, ...
         if arguments.is_table(run) and run.ndim == 2 and list(run.columns) != columns:
             if set(run.columns) != set(columns):
                 raise ValueError(
-                    f"{label}[{i}] has the columns {list(run.columns)}, but {label}[0] has {columns}."
+                    f"{label}[{i}] has the columns {list(run.columns)}, but {label}[0] has "
+                    f"{columns}."
                 )
             runs = [*runs[:i], run[columns], *runs[i + 1 :]]
     return runs, tuple(columns) if all(isinstance(name, str) for name in columns) else None
@@ -220,7 +224,8 @@ def read(
         )
     if gaps:
         remarks.append(
-            f"The times have {gaps} long gap{'s' * (gaps > 1)}. Nothing was bridged across {'them' if gaps > 1 else 'it'}."
+            f"The times have {gaps} long gap{'s' * (gaps > 1)}. Nothing was bridged across "
+            f"{'them' if gaps > 1 else 'it'}."
         )
     _check_amount(runs, states, signals)
     names = arguments.distinct_names(
@@ -246,7 +251,8 @@ def _check_amount(runs: list[Run], states: int, inputs: Iterable[str]) -> None:
     total = sum(len(run.values) for run in runs)
     if total < LEAST_SAMPLES or max(len(run.values) for run in runs) < 3:
         raise ValueError(
-            f"x is too short: it has {total} samples, and the least length is {LEAST_SAMPLES}, with at least 3 in one run."
+            f"x is too short: it has {total} samples, and the least length is {LEAST_SAMPLES}, "
+            "with at least 3 in one run."
         )
     if namespace(runs) is np and any(np.isnan(run.values).any() for run in runs):
         present = sum(np.sum(~np.isnan(run.values), axis=0) for run in runs)
@@ -256,5 +262,6 @@ def _check_amount(runs: list[Run], states: int, inputs: Iterable[str]) -> None:
         for label, count in zip(labels, np.asarray(present)):
             if count < LEAST_SAMPLES:
                 raise ValueError(
-                    f"{label} has only {count} values that are not NaN, and the least is {LEAST_SAMPLES}."
+                    f"{label} has only {count} values that are not NaN, and the least is "
+                    f"{LEAST_SAMPLES}."
                 )

@@ -30,7 +30,7 @@ _CHALLENGES = 2
 _PRESSED_STEPS = 2
 _STEPS_TO_SETTLE = 7
 _MOST_STEPS = 30
-# In standard errors: a step below the first has settled, and a last step above the second has failed.
+# The size of a step, in standard errors, when the fit has settled and when it has failed to.
 _SETTLED, _STILL_MOVING = 2.0, 10.0
 
 
@@ -88,7 +88,7 @@ class Schedule(eqx.Module):
     """The record is too short to test the noise model, so the weak form's terms stand."""
 
     def run(self) -> tuple[Outcome, Bool[Array, " states"], Bool[Array, " states"]]:
-        """The final estimate, which equations are adequate, and which kept the weak form's terms."""
+        """The outcome, which equations are adequate, and which kept the weak form's terms."""
         ones = jnp.ones(len(self.start.states), self.start.states.dtype)
         no, zero = ones < 0, jnp.zeros((), jnp.int32)
         champion = Outcome(self.start, Verdict.blank(self.start))

@@ -32,11 +32,7 @@ def _driving(name: str, given: Any, t: Any) -> Any:
     """One input as a pytree: a number, or a function of time."""
     label = f"inputs[{name!r}]"
     if callable(given):
-        return (
-            jax.tree_util.Partial(lambda time: given(time))
-            if isinstance(given, eqx.Module)
-            else jax.tree_util.Partial(given)
-        )
+        return jax.tree_util.Partial(given.__call__ if isinstance(given, eqx.Module) else given)  # pyright: ignore
     times = t
     if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
         times, given = increasing_times(given[0], f"the times of {label}"), given[1]
@@ -46,13 +42,15 @@ def _driving(name: str, given: Any, t: Any) -> Any:
         return values
     if values.shape != times.shape:
         raise ValueError(
-            f"{label} has shape {values.shape} for {len(times)} times. If it was sampled at other times, pass (times, values)."
+            f"{label} has shape {values.shape} for {len(times)} times. If it was sampled at other "
+            "times, pass (times, values)."
         )
     if namespace(times, t) is np:
         margin = 1e-9 * (t[-1] - t[0])
         if times[0] > t[0] + margin or times[-1] < t[-1] - margin:
             raise ValueError(
-                f"{label} covers [{times[0]:g}, {times[-1]:g}], not the whole span [{t[0]:g}, {t[-1]:g}]."
+                f"{label} covers [{times[0]:g}, {times[-1]:g}], not the whole span [{t[0]:g}, "
+                f"{t[-1]:g}]."
             )
     return _Sampled(times, values)
 

@@ -53,8 +53,10 @@ class StateModel(Model):
 
     def own_columns(self, x: Any, *keep: Any) -> Any:
         """A table's columns in the model's order, if they are labelled with its names."""
-        if isinstance(x, list | tuple) and x and arguments.is_table(x[0]):
-            return [self.own_columns(run, *keep) for run in x]
+        if isinstance(x, list | tuple):
+            return (
+                [self.own_columns(run, *keep) for run in x] if x and arguments.is_table(x[0]) else x
+            )
         labels = set(x.keys()) if arguments.is_table(x) else set()
         wanted = [name for name in self.state_names if name in labels]
         if len(wanted) < len(self.names):
@@ -68,7 +70,8 @@ class StateModel(Model):
             x = x[..., None]
         if x.shape[-1:] != (len(self.state_names),):
             raise ValueError(
-                f"{argument} must have a last axis that holds {', '.join(self.state_names)}; it has shape {x.shape}."
+                f"{argument} must have a last axis that holds {', '.join(self.state_names)}; it "
+                f"has shape {x.shape}."
             )
         return x
 
@@ -109,7 +112,8 @@ def _alongside(value: Any, shape: tuple[int, ...], label: str) -> Any:
     value = arguments.numbers(value, label)
     if value.shape != shape[len(shape) - value.ndim :]:
         raise ValueError(
-            f"{label} must be a number or have shape {shape}, one value a sample; it has {value.shape}."
+            f"{label} must be a number or have shape {shape}, one value a sample; it has "
+            f"{value.shape}."
         )
     return value
 
@@ -141,7 +145,7 @@ class FunctionModel(StateModel):
     """A static relation y = f(x)."""
 
     def score(self, x: Any, y: Any) -> Float[Array, ""]:
-        """The share of the variance of `y` that the model explains (R²), averaged over its columns."""
+        """The share of the variance of `y` that the model explains (R²), averaged over columns."""
         return _explained(self.predict(x), arguments.numbers(y, "y"))
 
 
@@ -156,7 +160,7 @@ class MapModel(StateModel):
         )
 
     def simulate(self, x0: Any, t: Any, inputs: Mapping[str, Any] | None = None) -> "Trajectory":
-        """Iterate from `x0`. `t` is the number of rows wanted, the first being `x0`, or their indices."""
+        """Iterate from `x0`. `t` is the number of rows, counting `x0`, or their indices."""
         indices = np.arange(t, dtype=float) if np.ndim(t) == 0 else np.asarray(t, float)
         if not len(indices) or np.any(np.diff(indices) != 1):
             raise ValueError("t must be a positive number of rows, or consecutive indices.")

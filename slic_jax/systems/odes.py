@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._edge.precision import kernel, precision_for
+from .._edge.precision import is_traced, kernel, precision_for
 from .._numerics.integration import integrate
 from .._terms.basis import Basis, bind
 from .._terms.library import Fourier, Library, Polynomial, Scope, Terms
@@ -53,10 +53,10 @@ class ODESystem:
         )
 
     def solve(self, starts: ArrayLike) -> Float[Array, "*runs time states"]:
-        """Noise-free runs from the given initial states. For order 2 only positions are observed."""
+        """Noise-free runs from the given initial states. For order 2 they hold positions."""
         texts = list(dict.fromkeys(term for equation in self.equations for term in equation))
         basis = bind(Terms(*texts), self._scope)
-        given = starts if isinstance(starts, jax.core.Tracer) else np.asarray(starts, float)
+        given = starts if is_traced(starts) else np.asarray(starts, float)
         with precision_for(given) as precision:
             operands = precision.cast((given, self.t, coefficient_matrix(self.equations, texts)))
             return precision.hand_back(_solve(*operands, basis))
@@ -88,7 +88,7 @@ def _solve(starts: Array, t: Array, coefficients: Array, basis: Basis) -> Array:
 def add_noise(
     key: PRNGKeyArray, x: Float[ArrayLike, "*runs time states"], level: ArrayLike
 ) -> Array:
-    """Add the paper's noise: one σ a run, `level` times the mean of its states' standard deviations."""
+    """Add the paper's noise: one σ a run, `level` times its states' mean standard deviation."""
     x = jnp.asarray(x)
     if x.ndim == 1:
         return add_noise(key, x[:, None], level)[:, 0]
