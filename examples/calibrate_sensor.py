@@ -15,17 +15,17 @@ from slic_jax import systems
 
 jax.config.update("jax_enable_x64", True)
 system = systems.ODESystem(
-    ("x", "y"), ({"x": 1, "x*y": -0.5}, {"y": -0.75, "x*y": 0.25}), slic.Polynomial(2), 0.02, 30
+    ("x", "y"), ({"x": 1, "x*y": -0.5}, {"y": -0.75, "x*y": 0.25}), slic.Polynomial(2), 0.05, 20
 )
-true = np.asarray(system.solve([5.0, 1.0]))
+true = np.asarray(system.solve([[5.0, 1.0], [3.5, 2.0], [2.0, 1.5]]))
 SATURATION = 0.15
 readings = true.copy()
-readings[:, 0] /= 1 + SATURATION * true[:, 0]
+readings[..., 0] /= 1 + SATURATION * true[..., 0]
 readings += 0.003 * np.random.default_rng(0).standard_normal(true.shape)
 
 
 def calibrated(saturation):
-    return jnp.asarray(readings).at[:, 0].divide(1 - saturation * readings[:, 0])
+    return jnp.asarray(readings).at[..., 0].divide(1 - saturation * readings[..., 0])
 
 
 def discovered(saturation):

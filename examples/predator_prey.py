@@ -44,7 +44,7 @@ for method, ax in zip((plain, default), axes):
     shares = []
     for skip in SKIPS:
         batch = slic.discover_batch(
-            np.concatenate(noisy)[:, ::skip], skip * system.step, using=method
+            np.concatenate(noisy)[:, ::skip], skip * system.step, using=method, progress=False
         )
         shares.append(
             metrics.exact_recovery(batch.coefficients, system.coefficients)

@@ -4,7 +4,6 @@ The model is found from ten seconds of free decay. It then forecasts the rest of
 steady response to a drive that it has never seen. Data: Bäuerlein and Avila (2021).
 """
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 
@@ -57,10 +56,8 @@ x, t, _ = datasets.sloshing_decay()[0]
 options = {"order": 2, "library": slic.Polynomial(3, constant=False)}
 models = {
     "default": slic.discover(x[:300], t[:300], **options),
-    "one cubic term": slic.discover(x[:300], t[:300], forbid=["x*x_t**2"], **options),
-    "paper's method": jax.jit(lambda x: slic.discover(x, t[:300], method="paper", **options))(
-        x[:300]
-    ),
+    "default, on the whole run": slic.discover(x, t, **options),
+    "paper's method": slic.discover(x[:300], t[:300], method="paper", **options),
 }
 terms = {name: dict(zip(m.terms, map(float, m.coefficients[:, 0]))) for name, m in models.items()}
 for name, model in models.items():

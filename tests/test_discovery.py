@@ -83,6 +83,12 @@ def test_the_order_of_runs_does_not_matter(order):
     )
 
 
+def test_a_threshold_is_in_the_users_units():
+    search = slic.STLSQ(0.1)
+    assert_equations(fit_lv(method="weak", search=search), LV_TRUTH, 0.01)
+    assert not fit_lv(t=100 * LV_TIMES, method="weak", search=search).coefficients.any()
+
+
 def test_the_order_of_terms_does_not_matter():
     backwards = fit_lv(library=slic.Terms(*fit_lv().terms[::-1]))
     np.testing.assert_allclose(backwards.coefficients[::-1], fit_lv().coefficients, rtol=1e-7)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from .._numerics.arrays import divide, root
 from .._numerics.projection import bump, independent_share, project
 from .._numerics.regression import Rows
-from .._numerics.stencils import Nodes, identities
+from .._numerics.stencils import Nodes, Stencil, identities
 from .collisions import Collisions, mass
 from .noise import FAINT, scatter
 from .record import Record
@@ -68,7 +68,7 @@ class Balances(NamedTuple):
 
         bend = Nodes.around(steps, range(-1, 2)).highest_difference()
         inner = flat(record.counted) & jnp.any(bend.weights != 0, axis=0)
-        level = jnp.abs(bend.scaled(jnp.sign(bend.weights)).apply(n)) / 1.6
+        level = jnp.abs(Stencil(jnp.abs(bend.weights), bend.offsets).apply(n)) / 1.6
         noise = scatter(
             bend.apply(n), jnp.where(inner, level, n), inner, flat(record.peaks), _LEAST_ERROR
         )

@@ -40,7 +40,7 @@ def number(value: float) -> str:
 def equation_lines(fit: Fit, basis: Basis, equations: Sequence[str]) -> list[str]:
     def factor(index: int) -> str:
         match basis.terms[index]:
-            case (Product(()), ""):
+            case _ if basis.names[index] == "1":
                 return ""
             case (Product(((Sum(), 1),)), ""):
                 return f" ({basis.names[index]})"
@@ -104,7 +104,7 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
     sentences = [*_dependence_notes(fit, basis)]
     for e in map(int, np.flatnonzero(~np.asarray(fit.adequate))):
         sentences.append(
-            f"{equations[e]} is not adequate: it leaves {100 * fit.unexplained[e]:.2g}% "
+            f"{equations[e]} is not adequate: it leaves {float(f'{100 * fit.unexplained[e]:.2g}'):g}% "
             "unexplained, "
             "more than white noise accounts for. The library may lack a term, or the noise may be "
             "correlated."

@@ -32,8 +32,7 @@ def triangularise(vectors: Float[Array, "m n"]) -> Float[Array, "m m"]:
 class Factor(eqx.Module):
     """The triangular factor of [Θ | Y], with every column scaled to unit length.
 
-    A ridge at the rounding tolerance is part of it, so every subset has full rank, and dependent
-    columns share their coefficient as they do under the pseudoinverse. It carries no gradient.
+    A tiny ridge is part of it, so every subset has full rank. It carries no gradient.
     """
 
     problems: Float[Array, "equations terms+1 terms+1"]
@@ -43,13 +42,15 @@ class Factor(eqx.Module):
 
     @staticmethod
     def of(
-        columns: Float[Array, "terms rows"], targets: Float[Array, "equations rows"]
+        columns: Float[Array, "terms rows"],
+        targets: Float[Array, "equations rows"],
+        ridge: float = 1e-9,
     ) -> "Factor":
         terms = len(columns)
         vectors = jax.lax.stop_gradient(jnp.concatenate([columns, targets]))
         lengths = norms(vectors)
-        ridge = tolerance(vectors) * jnp.eye(len(vectors), dtype=vectors.dtype)
-        short = triangularise(jnp.concatenate([vectors / lengths[:, None], ridge], axis=1))
+        damping = max(ridge, 100 * epsilon(vectors)) * jnp.eye(len(vectors), dtype=vectors.dtype)
+        short = triangularise(jnp.concatenate([vectors / lengths[:, None], damping], axis=1))
         unexplained = jnp.linalg.norm(short[terms:, terms:], axis=1, keepdims=True)
         reduced = jnp.concatenate([short[terms:, :terms], unexplained], axis=1)
         library = jnp.broadcast_to(short[:terms, : terms + 1], (len(targets), terms, terms + 1))

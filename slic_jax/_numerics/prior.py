@@ -33,21 +33,14 @@ class Prior(eqx.Module):
         bounds: Sequence[tuple[float, float]],
         criterion: Criterion,
         search: AbstractSearch,
-        units: ArrayLike = 1.0,
     ) -> Fit:
-        """Fit what the fixed terms leave unexplained.
-
-        `units`, of shape (terms, equations), turns coefficients of the rows into the user's.
-        """
+        """Fit what the fixed terms leave unexplained."""
         fixed = jnp.asarray(self.fixed)
 
         def remainder_at(parameters: Array) -> Rows:
             rows = rows_at(parameters)
-            return eqx.tree_at(
-                lambda r: r.targets, rows, rows.targets - (fixed.T / units).T @ rows.columns
-            )
+            return eqx.tree_at(lambda r: r.targets, rows, rows.targets - fixed @ rows.columns)
 
         limits = jnp.array(bounds, fixed.dtype).reshape(-1, 2)
         fit = regress_with_parameters(remainder_at, limits, self.rules(), criterion, search)
-        fit = fit.in_units(jnp.asarray(units, fixed.dtype))
         return fit.replace(coefficients=fit.coefficients + fixed.T)

@@ -166,7 +166,7 @@ def score_for(rows: Rows, factor: Factor, criterion: Criterion) -> CriterionScor
 
 def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSearch) -> Fit:
     """Choose and fit each equation's terms. Judging adequacy is left to the caller."""
-    factor = Factor.of(rows.columns, rows.targets)
+    factor = Factor.of(rows.columns, rows.targets, search.ridge)
     score = score_for(rows, factor, criterion)
     support, path = search.choose(factor, rules, score)
     subsets = jax.vmap(Subset.of)(factor.problems, support)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -52,6 +52,8 @@ class Choice(NamedTuple):
 
 class AbstractSearch(eqx.Module):
     """A way to propose sets of terms and pick one."""
+
+    ridge: ClassVar[float] = 1e-9
 
     @abc.abstractmethod
     def choose(self, factor: Factor, rules: Rules, score: Score) -> Choice:
@@ -209,20 +211,20 @@ class BestSubset(AbstractSearch):
         supports, path = eliminate(problem, rules, score)
         least_rss, least_cost = problem[-1, -1] ** 2, jnp.min(rules.cost)
 
-        def promising(state: tuple) -> Array:
-            size, _, _, path = state
+        def promising(size: Array, path: Array) -> Array:
             bound = score(
                 Summary(least_rss, size + 1, (size + 1) * least_cost, jnp.zeros_like(least_rss))
             )
             return (size < min(terms, 16)) & (bound < jnp.min(path))
 
         def grow(state: tuple) -> tuple:
-            size, beam, supports, path = state
+            size, beam, supports, path, _ = state
             beam, scores = _grow(beam, size, rules, score)
             lawful = jnp.all(beam.supports[0] >= rules.required)
             better = lawful & (scores[0] < path) & (jnp.arange(terms + 1) == size + 1)
             supports = jnp.where(better[:, None], beam.supports[0], supports)
-            return size + 1, beam, supports, jnp.where(better, scores[0], path)
+            path = jnp.where(better, scores[0], path)
+            return size + 1, beam, supports, path, promising(size + 1, path)
 
         beam = _Beam(
             jnp.broadcast_to(problem, (self.width, *problem.shape)),
@@ -230,8 +232,9 @@ class BestSubset(AbstractSearch):
             jnp.zeros(self.width, problem.dtype),
             jnp.arange(self.width) == 0,
         )
-        _, _, supports, path = jax.lax.while_loop(
-            promising, grow, (jnp.array(0), beam, supports, path)
-        )
+        # The test is carried in the state: under vmap a loop's condition is compiled twice, and if
+        # the copies round a tie differently the loop never ends.
+        start = (jnp.array(0), beam, supports, path, promising(jnp.array(0), path))
+        _, _, supports, path, _ = jax.lax.while_loop(lambda state: state[-1], grow, start)
         support, best = descend(problem, rules.enforce(supports[jnp.argmin(path)]), rules, score)
         return Choice(support, path.at[jnp.sum(support)].set(best))

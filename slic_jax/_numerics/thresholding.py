@@ -1,5 +1,7 @@
 """Searches that prune coefficients by size. Their answers depend on the units of the data."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -30,7 +32,13 @@ def _scored(
     )
 
 
-class ThresholdSweep(AbstractSearch):
+class _Pruning(AbstractSearch):
+    # These searches fit dependent columns together. A ridge near the root of the rounding unit
+    # makes such columns share their coefficient, as they do under the pseudoinverse.
+    ridge: ClassVar[float] = 1e-7
+
+
+class ThresholdSweep(_Pruning):
     """Algorithm 1 of the SLIC paper.
 
     Each coefficient of the current model is tried as a threshold, the surviving terms are refitted,
@@ -69,7 +77,7 @@ class ThresholdSweep(AbstractSearch):
         return Choice(support, path)
 
 
-class STLSQ(AbstractSearch):
+class STLSQ(_Pruning):
     """Sequentially thresholded least squares: drop what is below `threshold`, refit, repeat."""
 
     threshold: float
@@ -83,7 +91,7 @@ class STLSQ(AbstractSearch):
         return _scored(factor, rules, score, support)
 
 
-class Lasso(AbstractSearch):
+class Lasso(_Pruning):
     """Keep the terms of the minimiser of ‖y − Θξ‖² / 2n + alpha · ‖ξ‖₁, and refit them.
 
     The refit by least squares removes the penalty's shrinkage. Coordinate descent stops after

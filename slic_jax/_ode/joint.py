@@ -15,7 +15,7 @@ from .._numerics.regression import NEGLIGIBLE, Fit, Rivals
 from .._numerics.search import Rules
 from .constraints import Splines
 from .joint_step import Estimate, JointProblem
-from .noise import noise_profile
+from .noise import noise_profile, unresolved_factor
 from .schedule import Outcome, Schedule
 from .weak import WeakForm, frequencies
 
@@ -67,6 +67,7 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
     fixed = jnp.asarray(prior.fixed)
     frame, states, measured = form.frame, form.smooth, jnp.ones_like(form.frame.steps, bool)
     noise, typical_noise = noise_profile(frame)
+    unresolved = unresolved_factor(frame, typical_noise)
     samples, frequency = jnp.sum(frame.valid), frequencies(frame, states)[0]
     information = samples * jnp.mean(frame.spread(states) / typical_noise)
     if stride == 1:
@@ -105,7 +106,7 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
     first_slack = jnp.where(jnp.max(fit.unexplained) < 0.05, 2.0**-7, 1).astype(states.dtype)
     start = Estimate(states, weak, weak != 0, fit.parameters)
     outcome, adequate, held = Schedule(
-        problem, rules, charge, start, first_slack, samples < _SHORT_RECORD
+        problem, rules, charge, start, first_slack, unresolved, samples < _SHORT_RECORD
     ).run()
 
     joint = _reported(fit, problem, outcome).in_units(units.T)

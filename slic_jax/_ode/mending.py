@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from .._edge.precision import kernel
-from .._numerics.arrays import divide, shifts
+from .._numerics.arrays import divide, shifts, total
 from .._numerics.loops import only_if
 from .._numerics.stencils import lagrange
 from .record import Record
@@ -69,7 +69,9 @@ def _spikes(record: Record) -> Bool[Array, "states n"]:
     stretch = jnp.maximum(
         divide(longest, _median_of_five(*shifts(record.steps, range(-4, 5, 2)))), 1
     )
-    typical = divide(jnp.sum(pace * linked, axis=1, keepdims=True), jnp.sum(linked))
+    overall = divide(jnp.sum(pace * linked, axis=1, keepdims=True), jnp.sum(linked))
+    # Five changes can all be small by chance, so the pace over a longer stretch counts too.
+    typical = jnp.maximum(overall, total(shifts(pace, range(-35, 36, 10))) / 8)
     return (
         jnp.abs(x - _median_of_five(x, *near)) > _SPIKE * stretch * jnp.maximum(pace, typical)
     ) & (typical > 0)

@@ -34,3 +34,15 @@ def noise_profile(frame: Frame) -> tuple[Float[Array, "states n"], Float[Array, 
     profile = jnp.exp(typical + trust * (local - typical))
     nearest = jnp.minimum((jnp.arange(squares.shape[1]) + _STRIDE // 2) // _STRIDE, len(count) - 1)
     return divide(profile[:, nearest], frame.weights), jnp.exp(typical[:, 0])
+
+
+def unresolved_factor(frame: Frame, typical: Float[Array, " states"]) -> Float[Array, " states"]:
+    """How far, at least, `typical` overstates the noise because the sampling misses the signal.
+
+    Noise is as rough everywhere as on average, but a signal seen through gaps is rough in places.
+    """
+    squares = frame.weights * frame.roughness.apply(frame.states) ** 2
+    # The geometric mean of a χ² of one degree is 0.28, and it hardly notices a few large values.
+    logs = jnp.sum(frame.rough_samples * jnp.log(squares + 1e-4 * typical[:, None]), axis=1)
+    usual = jnp.exp(divide(logs, jnp.sum(frame.rough_samples))) / 0.28
+    return jnp.maximum(typical / usual / 4, 1)

@@ -84,6 +84,8 @@ class Schedule(eqx.Module):
     criterion_charge: Float[Array, "states 1"]
     start: Estimate
     first_slack: Float[Array, ""]
+    unresolved: Float[Array, " states"]
+    """How far the assumed noise is known to overstate the true."""
     short: Bool[Array, ""]
     """The record is too short to test the noise model, so the weak form's terms stand."""
 
@@ -97,8 +99,9 @@ class Schedule(eqx.Module):
             self.start, champion, levels, no, no | self.short, no[0], zero, zero, no[0]
         )
         end = iterate(self._step, lambda progress: ~progress.done, progress, _MOST_STEPS)
+        white = end.levels.noise * self.unresolved < _WHITE
         converged = end.champion.verdict.movement < _STILL_MOVING
-        return end.champion, converged & ~end.inadequate & (end.levels.noise < _WHITE), end.held
+        return end.champion, converged & ~end.inadequate & white, end.held
 
     def _cost(self, levels: _Levels) -> Float[Array, "states shortlist"]:
         # Where differences overstate the noise, what remains is mostly error of the discretisation,

@@ -172,10 +172,12 @@ class WeakForm(eqx.Module):
             * root(relative * jnp.sum(windows.kernel**2))
             / jnp.sum(windows.kernel)
         )
+        # Searches by threshold must see the coefficients in the user's units.
+        targets, units = self.targets * frame.rate_units[:, None], frame.rate_units
         rows_at = lambda parameters: Rows(
-            self.columns(parameters), self.targets, windows.count, floor, blur
+            self.columns(parameters), targets, windows.count, floor * units, blur
         )
-        fit = prior.regress(rows_at, frame.basis.bounds, criterion, search, frame.rate_units)
+        fit = prior.regress(rows_at, frame.basis.bounds, criterion, search)
 
         jacobian = frame.jacobian(variables, fit.parameters, fit.coefficients)
         variance = divide(noise[:, None], frame.weights)
@@ -187,4 +189,4 @@ class WeakForm(eqx.Module):
         if frame.order == 2:
             predicted += windows.squared(jnp.sum(by_velocity * variance[:, None], axis=0), 1)
         allowance = root(_ADEQUATE_RATIO * (jnp.sum(predicted, axis=1) + floor**2))
-        return fit.judged(allowance).failing_unless(jnp.sum(frame.valid) >= 3)
+        return fit.judged(allowance * units).failing_unless(jnp.sum(frame.valid) >= 3)

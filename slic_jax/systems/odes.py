@@ -56,7 +56,7 @@ class ODESystem:
         """Noise-free runs from the given initial states. For order 2 they hold positions."""
         texts = list(dict.fromkeys(term for equation in self.equations for term in equation))
         basis = bind(Terms(*texts), self._scope)
-        given = starts if is_traced(starts) else np.asarray(starts, float)
+        given = 1.0 * starts if is_traced(starts) else np.asarray(starts, float)
         with precision_for(given) as precision:
             operands = precision.cast((given, self.t, coefficient_matrix(self.equations, texts)))
             return precision.hand_back(_solve(*operands, basis))
