@@ -61,6 +61,6 @@ print("\nTycho's observations", slic.discover(tycho.x, tycho.t, order=2, names=[
 figure, (top, bottom) = plt.subplots(2, figsize=(8, 5), layout="constrained")
 top.plot(0.012 * np.arange(len(x)), np.degrees(declination))
 top.set(xlabel="years", ylabel="simulated declination (°)")
-bottom.plot(1 + tycho.t / 365.25, tycho.x, ".")
+bottom.plot(tycho.t / 365.25, tycho.x, ".")
 bottom.set(xlabel="year", ylabel="Tycho's declination (°)")
 figure.savefig("planets.png", dpi=120)

@@ -1,7 +1,8 @@
 """A law that is not a polynomial (Figure 6 of Donovan and Su, 2022).
 
 A cubic fit is not the truncated Taylor series, and neither is the law. The default says that the
-cubic library is not adequate, and finds the law once the library holds a term of its form.
+cubic library is not adequate (once it misses by more than 0.01%), and finds the law once the
+library holds a term of its form.
 """
 
 import dataclasses
@@ -55,6 +56,8 @@ print(slic.discover(noisy, true.t, library=slic.Polynomial(2) + rational))
 figure, ax = plt.subplots(layout="constrained")
 for name, each in errors.items():
     ax.loglog(TAUS, each, "o-", label=name)
-ax.set(xlabel="handling time τ", ylabel="distance from the true path (gaps: blow-up)")
+ax.set(xlabel="handling time τ", ylabel="distance from the true path ")
+ax.minorticks_off()
+ax.set_xticks(TAUS, [f"{tau:.2f}" for tau in TAUS])
 ax.legend()
 figure.savefig("rosenzweig_macarthur.png", dpi=120)

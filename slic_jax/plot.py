@@ -62,8 +62,8 @@ def forecast(
             run.values[:, i],
             ".",
             color=f"C{i}",
-            alpha=0.35,
-            markersize=4,
+            alpha=0.5,
+            markersize=np.clip(100 / np.sqrt(len(run.times)), 3, 11),
             markeredgewidth=0,
         )
         ax.plot(run.times, states[:, i], color=f"C{i}", label=_plain(name))
@@ -158,7 +158,8 @@ def field(
         norm=CenteredNorm(float(np.nanmean(plane(u)))),
         rasterized=True,
     )
-    ax.contour(across, up, plane(simulated), 6, colors="k", linewidths=0.6)
+    levels = np.linspace(np.nanmin(plane(simulated)), np.nanmax(plane(simulated)), 8)[1:-1]
+    ax.contour(across, up, plane(simulated), levels, colors="k", linewidths=0.6)
     ax.figure.colorbar(
         mesh, ax=ax, label=_plain(f"{model.names[0]}: data (colour) and model (lines)")
     )

@@ -29,13 +29,18 @@ def _concrete(value: bool) -> Iterator[None]:
 
 @functools.cache
 def _quick_compilation() -> dict[str, Any]:
-    """An option that halves compile time on CPU at no cost in speed, if this JAX has it."""
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: (), compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+    """Options that halve compile time on CPU at no cost in speed, if this JAX has them."""
+    options = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+
+    def known(name: str) -> bool:
+        try:
+            jax.jit(lambda: (), compiler_options={name: options[name]}).lower().compile()
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    on_cpu = jax.default_backend() == "cpu"
+    return {name: value for name, value in options.items() if on_cpu and known(name)}
 
 
 def is_traced(value: Any) -> bool:

@@ -103,11 +103,10 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
         )
     sentences = [*_dependence_notes(fit, basis)]
     for e in map(int, np.flatnonzero(~np.asarray(fit.adequate))):
+        percent = float(f"{100 * fit.unexplained[e]:.2g}")
         sentences.append(
-            f"{equations[e]} is not adequate: it leaves {float(f'{100 * fit.unexplained[e]:.2g}'):g}% "
-            "unexplained, "
-            "more than white noise accounts for. The library may lack a term, or the noise may be "
-            "correlated."
+            f"{equations[e]} is not adequate: it leaves {percent:g}% unexplained, more than white "
+            "noise accounts for. The library may lack a term, or the noise may be correlated."
         )
         sentences += _lookalike_notes(fit, basis.names, e)
     close = alternatives(fit, basis.names, equations)

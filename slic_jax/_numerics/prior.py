@@ -1,6 +1,7 @@
 """Prior knowledge of the coefficients, and regression under it."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from .regression import Fit, Rows
 from .search import AbstractSearch, Rules
 
 
-class Prior(eqx.Module):
+class Prior(NamedTuple):
     """Which terms the search may and must use, which are fixed, and how elaborate each is."""
 
     allowed: Bool[ArrayLike, "equations terms"]

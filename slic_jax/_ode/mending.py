@@ -154,7 +154,7 @@ def _repair(state: tuple[Record, Repairs]) -> tuple[Record, Repairs]:
     kept = _in_runs(mended)
     count = lambda flags: jnp.sum(flags, dtype=jnp.int32)
     finite = jnp.where(jnp.any(jnp.isinf(record.values)), jnp.nan, 1).astype(record.values.dtype)
-    mended = eqx.tree_at(lambda r: r.values, mended, mended.values * finite)
+    mended = mended._replace(values=mended.values * finite)
     return mended, Repairs(count(holes & kept), count(spikes), count(_in_runs(record) & ~kept))
 
 

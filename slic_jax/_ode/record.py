@@ -1,10 +1,10 @@
 """All runs laid end to end on one axis, which is what the kernels work on."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -20,7 +20,7 @@ class Run(NamedTuple):
     weights: Any  # (samples, 1) or (samples, states)
 
 
-class Record(eqx.Module):
+class Record(NamedTuple):
     """The runs with padding between and after them. Padding has no weight and no steps."""
 
     values: Float[Array, "channels n"]
@@ -42,6 +42,21 @@ def padded_length(samples: int) -> int:
     )
 
 
+@functools.lru_cache(maxsize=8)
+def _layout(run_lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each place in the record: its run, its sample in that run, and whether it is real."""
+    lengths = np.array(run_lengths)
+    # Room before each run lets test functions hang over its ends without touching its neighbours.
+    spacers = np.minimum(lengths, np.clip(lengths // 24, 16, 512))
+    slots = spacers + lengths
+    slots[-1] += padded_length(slots.sum() + spacers[-1] // 2) - slots.sum()
+    run = np.repeat(np.arange(len(lengths)), slots)
+    place = np.arange(len(run)) - (np.cumsum(slots) - slots + spacers)[run]
+    # Padding repeats a run's first or last sample, where the library is known to be finite.
+    nearest = np.clip(place, 0, lengths[run] - 1)
+    return run, nearest, place == nearest
+
+
 def pack(runs: Sequence[Run], states: int) -> Record:
     """Lay out the runs in an order that depends on their contents alone."""
     xp = namespace(runs)
@@ -55,15 +70,8 @@ def pack(runs: Sequence[Run], states: int) -> Record:
         key = xp.nan_to_num(sizes, posinf=0, neginf=0).sum(axis=1)
         starts, lengths = xp.asarray(starts)[xp.lexsort((key, lengths))], np.sort(lengths)
 
-    # Room before each run lets test functions hang over its ends without touching its neighbours.
-    spacers = np.minimum(lengths, np.clip(lengths // 24, 16, 512))
-    slots = spacers + lengths
-    slots[-1] += padded_length(slots.sum() + spacers[-1] // 2) - slots.sum()
-    run = np.repeat(np.arange(len(runs)), slots)
-    place = np.arange(len(run)) - (np.cumsum(slots) - slots + spacers)[run]
-    inside = (place >= 0) & (place < lengths[run])
-    # Padding repeats a run's first or last sample, where the library is known to be finite.
-    source = starts[run] + np.clip(place, 0, lengths[run] - 1)
+    run, place, inside = _layout(tuple(lengths.tolist()))
+    source = starts[run] + place
     gather = lambda parts: xp.concatenate(parts).T.take(source, axis=-1)
     return Record(
         values=values.T.take(source, axis=-1),

@@ -34,12 +34,13 @@ class Windows(eqx.Module):
     def __call__(self, values: Float[Array, "... n"]) -> Float[Array, "... rows"]:
         return self.row_weights * project(self.fade * values, self.kernel, self.stride)
 
-    def squared(
+    def noise_power(
         self, variances: Float[Array, "... n"], derivative: int = 0
-    ) -> Float[Array, "... rows"]:
-        """The rows' variances under independent errors, after differencing the kernel."""
-        kernel = jnp.diff(jnp.pad(self.kernel, (derivative, 0)), derivative)
-        return self.row_weights**2 * project(self.fade**2 * variances, kernel**2, self.stride)
+    ) -> Float[Array, "..."]:
+        """The rows' expected sum of squares under independent errors, differenced this often."""
+        kernel = jnp.diff(jnp.pad(self.kernel, derivative), derivative)
+        weights = self.fade * jnp.repeat(self.row_weights, self.stride)[: len(self.fade)]
+        return variances @ weights**2 * jnp.sum(kernel**2) / self.stride
 
     @property
     def count(self) -> Float[Array, ""]:
@@ -158,7 +159,7 @@ class WeakForm(eqx.Module):
         frame = self.frame
         error = QUADRATURE_ERROR * frame.roughness.apply(jax.lax.stop_gradient(self.smooth))
         excess = jnp.maximum(error**2 - 12 * robust_variance(error**2, frame.valid)[:, None], 0)
-        return root(jnp.sum(self.windows(error) ** 2 + self.windows.squared(excess), axis=1))
+        return root(jnp.sum(self.windows(error) ** 2, axis=1) + self.windows.noise_power(excess))
 
     def fit(self, prior: Prior, criterion: Criterion, search: AbstractSearch) -> Fit:
         frame, windows = self.frame, self.windows
@@ -185,8 +186,8 @@ class WeakForm(eqx.Module):
             (jacobian * frame.steps) ** 2, [len(noise), frame.order * len(noise)]
         )
         carried = jnp.sum(by_state * variance[:, None], axis=0) + frame.input_variance(jacobian)
-        predicted = windows.squared(variance, frame.order) + windows.squared(carried)
+        predicted = windows.noise_power(variance, frame.order) + windows.noise_power(carried)
         if frame.order == 2:
-            predicted += windows.squared(jnp.sum(by_velocity * variance[:, None], axis=0), 1)
-        allowance = root(_ADEQUATE_RATIO * (jnp.sum(predicted, axis=1) + floor**2))
+            predicted += windows.noise_power(jnp.sum(by_velocity * variance[:, None], axis=0), 1)
+        allowance = root(_ADEQUATE_RATIO * (predicted + floor**2))
         return fit.judged(allowance * units).failing_unless(jnp.sum(frame.valid) >= 3)
