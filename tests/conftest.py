@@ -4,6 +4,11 @@ import jax
 import pytest
 from hypothesis import settings
 
+# Compiling is nearly all of the tests' time, and these flags more than halve it.
+flags = "--xla_backend_optimization_level=1"
+if jax.__version__.startswith("0.10."):
+    flags += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", flags)
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("quick", max_examples=10, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

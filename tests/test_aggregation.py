@@ -11,13 +11,10 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 import slic_jax as slic
-from slic_jax._edge.precision import _quick_compilation
 
 SIZES, FRAMES = 50, 28
 ROW, COLUMN = np.indices((SIZES, SIZES)) + 1
 DURATIONS = {"constant": 8.0, "brownian": 8.0, "shear": 1.5, "sedimentation": 1.5}
-# Compiling is nearly all of these tests' time.
-quick_jit = functools.partial(jax.jit, compiler_options=_quick_compilation())
 
 
 def table(name, df):
@@ -145,7 +142,7 @@ def test_runs_of_any_length_order_and_timing():
 def test_a_float32_batch_matches_single_calls_and_a_bad_member_fails_alone():
     n, t = experiment("shear")
     members = np.stack([noisy(n), np.where(ROW[:FRAMES] == 3, np.nan, n), noisy(n, seed=1)])
-    discover = quick_jit(jax.vmap(lambda n: slic.discover_kernel(1e15 * n, t)))
+    discover = jax.jit(jax.vmap(lambda n: slic.discover_kernel(1e15 * n, t)))
     batch = discover(members.astype(np.float32))
     assert list(batch.ok) == [True, False, True] and np.isnan(batch.coefficients[1]).all()
     for i in (0, 2):
@@ -161,7 +158,7 @@ def test_the_derivative_matches_finite_differences():
         return jnp.log(model.kernel(2, 5)) + model.parameters["df"]
 
     expected = (summary(1e-5) - summary(-1e-5)) / 2e-5
-    found = quick_jit(jax.jacfwd(summary))(0.0)
+    found = jax.jit(jax.jacfwd(summary))(0.0)
     np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 

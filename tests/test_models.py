@@ -70,7 +70,7 @@ def test_inputs_in_every_form():
     model = declared("-0.5*x + 2*u", inputs={"u": np.sin(np.arange(20))})
     t = np.linspace(100, 101, 11)
     ramp = 4 * (t - 102) + 8 * np.exp(-(t - 100) / 2)
-    for u in t - 100, lambda s: s - 100, ([90, 110], [-10, 10]):
+    for u in t - 100, lambda s: s - 100, ([90, 110], [-10, 10]), (np.nextafter(t, 0), t - 100):
         np.testing.assert_allclose(model.simulate(0, t, {"u": u}).states[:, 0], ramp, atol=1e-7)
     np.testing.assert_allclose(model.simulate(4, t, {"u": 1}).states, 4)
     for inputs, message in (

@@ -1,7 +1,5 @@
 """Unknown constants inside terms, on plain regressions with known answers and on an ODE."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +10,6 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
 
 import slic_jax as slic
-from slic_jax._edge.precision import _quick_compilation
 from slic_jax._numerics.criteria import slic as criterion
 from slic_jax._numerics.parameters import regress_with_parameters
 from slic_jax._numerics.regression import Rows
@@ -26,10 +23,6 @@ BOUNDS = np.array([[0.0, 5.0], [0.2, 6.0]])
 
 def response(a, w):
     return 2 * X / (1 + a * X) + 0.3 * np.cos(w * T) + NOISE
-
-
-# Compiling is nearly all of these tests' time.
-quick_jit = functools.partial(jax.jit, compiler_options=_quick_compilation())
 
 
 def regression(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
@@ -47,7 +40,7 @@ def regression(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
     return regress_with_parameters(rows_at, bounds, rules, criterion, slic.BestSubset())
 
 
-compiled = quick_jit(regression)
+compiled = jax.jit(regression)
 
 
 def fitted(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
@@ -116,12 +109,12 @@ def test_derivatives_match_finite_differences():
         return jnp.append(fit.coefficients[3:], fit.parameters)
 
     expected = (summary(1e-5, fitted) - summary(-1e-5, fitted)) / 2e-5
-    np.testing.assert_allclose(quick_jit(jax.jacrev(summary))(0.0), expected, rtol=1e-4)
+    np.testing.assert_allclose(jax.jit(jax.jacrev(summary))(0.0), expected, rtol=1e-4)
 
 
 def test_a_float32_batch_matches_single_fits_and_a_bad_member_fails_alone():
     ys = np.stack([response(1.2, 4.3), np.full(len(T), np.nan), response(2.0, 0.7)])
-    batch = quick_jit(jax.vmap(regression))(ys.astype(np.float32))
+    batch = jax.jit(jax.vmap(regression))(ys.astype(np.float32))
     assert batch.parameters.dtype == np.float32 and list(batch.ok) == [True, False, True]
     for i in (0, 2):
         np.testing.assert_allclose(batch.parameters[i], fitted(ys[i]).parameters, rtol=1e-3)

@@ -71,7 +71,7 @@ def test_a_jump_in_time_is_not_bridged():
     t = np.append(LV_TIMES[:750], 100 + LV_TIMES[:750])
     model = fit_lv(np.concatenate([LV[:750], LV[:750]]), t)
     assert_equations(model, LV_TRUTH, 0.01)
-    assert mentions(model, "1 long gap")
+    assert mentions(model, "Long gaps", "1")
 
 
 def test_rounded_and_distant_stamps_give_the_answer_of_exact_ones():
@@ -193,6 +193,8 @@ def changed(array, index, value):
         (changed(LV, np.s_[:, 1], np.nan), 0.1, {}, "column 1 of x has only 0"),
         ([LV, LV[:, :1]], 0.1, {}, r"x\[1\] has 1 states"),
         (LV, None, {}, "t is missing"),
+        (pd.DataFrame(LV), None, {}, "t is missing"),
+        (np.zeros((20_000, 60)), 1, {"library": slic.Polynomial(1)}, "x is too large"),
         (LV, 0, {}, "t is a step"),
         (LV, np.ones(1500), {}, r"t\[1\].*repeats"),
         (LV, changed(LV_TIMES, 41, LV_TIMES[40]), {}, r"t\[41\].*repeats"),

@@ -19,7 +19,7 @@ Source = Callable[[np.ndarray], Any]
 """Makes the replicates with the given indices, stacked on a first axis."""
 
 # A generous bound on the working memory of a fit, as a multiple of its data.
-_WORKING_SET = 600
+_WORKING_SET = 1500
 _HOST_MEMORY = 2**30
 
 

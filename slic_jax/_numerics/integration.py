@@ -77,7 +77,14 @@ def integrate(
     run = jax.custom_jvp(lambda operands: solve(operands, diffrax.ForwardMode(), MOST_STEPS))
     bounded = lambda operands: solve(operands, diffrax.DirectAdjoint(), _MOST_DIFFERENTIATED_STEPS)
     run.defjvp(lambda primals, tangents: jax.jvp(bounded, primals, tangents))
-    stops = None if kinks is None else (kinks - origin) / span
+    stops = None if kinks is None else _apart((kinks - origin) / span, 16 * shortest)
     elapsed = (times - origin) / span
     unit_times = elapsed + jax.lax.stop_gradient(jnp.clip(elapsed, 0, 1) - elapsed)
     return Trajectory.of(scale * run((captured, start / scale, unit_times, stops)))
+
+
+def _apart(stops: Float[Array, " n"], least: float) -> Float[Array, " n"]:
+    """Sorted stops, with those that would force a step below `least` moved past the end."""
+    stops = jnp.sort(stops)
+    clear = (jnp.diff(stops, prepend=0) > least) & (stops > least) & (stops < 1 - least)
+    return jnp.sort(jnp.where(clear, stops, 2))

@@ -23,9 +23,11 @@ from .frame import Frame
 from .joint import refine
 from .mending import Repairs, mend
 from .model import ODEModel
-from .reading import read
+from .reading import Measurements, read
 from .record import Record, pack
 from .weak import WeakForm
+
+_MOST_GIGABYTES = 16
 
 
 @kernel(static=("order", "paper", "criterion"))
@@ -62,6 +64,17 @@ def _pipeline(
 
 
 _traced_pipeline = kernel(_pipeline, static=("order", "method", "criterion"))
+
+
+def _require_room(data: Measurements, terms: int, joint: bool) -> None:
+    samples, states = sum(len(run.values) for run in data.runs), len(data.names)
+    gigabytes = 8e-9 * samples * (4 * terms + 45 * states**2 * joint)
+    if gigabytes > _MOST_GIGABYTES:
+        advice = "Use fewer samples or terms" + (', or method="weak".' if joint else ".")
+        raise ValueError(
+            f"x is too large: {samples:,} samples of {states} states with {terms} terms need about "
+            f"{gigabytes:.0f} GB, and the limit is {_MOST_GIGABYTES}. {advice}"
+        )
 
 
 def discover(
@@ -131,6 +144,7 @@ def discover(
     points = (
         None if derivatives is None else paired(data, derivatives, "derivatives", len(data.names))
     )
+    _require_room(data, len(basis.terms), joint=method == "auto" and points is None)
     operands = data.runs, points, search, basis.captured()
     with precision_for(operands) as precision:
         if points is None:

@@ -152,6 +152,50 @@ def column_names(runs: list[Any], label: str) -> tuple[list[Any], tuple[str, ...
     return runs, tuple(columns) if all(isinstance(name, str) for name in columns) else None
 
 
+def _has_own_index(run: Any) -> bool:
+    """Whether this is a table whose index is more than the row numbers that pandas gives it."""
+    if not arguments.is_table(run):
+        return False
+    return type(run.index).__name__ != "RangeIndex" or run.index.name is not None
+
+
+def _with_times(given: list[Any], t: Any, several: bool) -> tuple[list[Any], Any]:
+    """The runs and their times, which for tables may be a named column or the index."""
+    if t is None and not all(map(_has_own_index, given)):
+        raise TypeError("t is missing: pass the time step, the sample times, or a column's name.")
+    if isinstance(t, str):
+        if not all(t in getattr(run, "columns", ()) for run in given):
+            raise TypeError(f"t must hold numbers or name a column of x; got {t!r}.")
+        given = [run.set_index(t) for run in given]
+    elif t is not None:
+        return given, t
+    return given, [run.index for run in given] if several else given[0].index
+
+
+def _signals(inputs: Any, lengths: list[int], several: bool) -> dict[str, list[Any]]:
+    """Each input's value for each run."""
+    if inputs is None:
+        return {}
+    if not isinstance(inputs, Mapping) and not hasattr(inputs, "columns"):
+        raise TypeError("inputs must be a dict from each input's name to its signal.")
+    return {
+        name: per_run(each, lengths, several, f"inputs[{name!r}]") for name, each in inputs.items()
+    }
+
+
+def _state_names(
+    names: Any, columns: tuple[str, ...] | None, runs: int, states: int
+) -> tuple[str, ...]:
+    if names is None:
+        names = columns or arguments.default_names("xyz", states)
+    names = (names,) if isinstance(names, str) else tuple(names)
+    if states == 1 and len(names) == runs > 1:
+        raise ValueError(
+            "x looks transposed: it has one vector for each name. Stack them as columns."
+        )
+    return arguments.distinct_names(names, states, "states")
+
+
 def read(
     x: Any, t: Any, names: Iterable[str] | None, inputs: Mapping[str, Any] | None, weights: Any
 ) -> Measurements:
@@ -159,44 +203,14 @@ def read(
     given, several = split_runs(x)
     if not given:
         raise ValueError("x is empty: it has no runs.")
-    if t is None and not all(map(arguments.is_table, given)):
-        raise TypeError("t is missing: pass the time step or the sample times.")
-    if t is None or isinstance(t, str):
-        if t is not None and not all(t in getattr(run, "columns", ()) for run in given):
-            raise TypeError(f"t must hold numbers or name a column of x; got {t!r}.")
-        given = [run.set_index(t) if t else run for run in given]
-        t = [run.index for run in given] if several else given[0].index
-    if not (
-        inputs is None
-        or isinstance(inputs, Mapping)
-        or getattr(inputs, "ndim", 0) == 2
-        and arguments.is_table(inputs)
-    ):
-        raise TypeError("inputs must be a dict from each input's name to its signal.")
+    given, t = _with_times(given, t, several)
     given, columns = column_names(given, "x")
     labels = [f"x[{i}]" for i in range(len(given))] if several else ["x"]
     tables = [table(run, label) for run, label in zip(given, labels)]
     lengths, states = [len(values) for values in tables], tables[0].shape[1]
-    times = per_run(t, lengths, several, "t")
-    if (
-        several
-        and states == 1
-        and names is not None
-        and not isinstance(names, str)
-        and len(names := tuple(names)) == len(tables) > 1
-    ):
-        raise ValueError(
-            "x looks transposed: it has one vector for each name. Stack them as columns."
-        )
-    signals = {
-        name: per_run(v, lengths, several, f"inputs[{name!r}]")
-        for name, v in ({} if inputs is None else inputs).items()
-    }
-    shared_cells = several and getattr(weights, "shape", None) == tables[0].shape != (
-        len(tables),
-        lengths[0],
-    )
-    weights = per_run(weights, lengths, several, "weights", depth=2 if shared_cells else 1)
+    times, signals = per_run(t, lengths, several, "t"), _signals(inputs, lengths, several)
+    for_every_cell = getattr(weights, "shape", None) == tables[0].shape
+    weights = per_run(weights, lengths, several, "weights", depth=1 + for_every_cell)
 
     runs, kept, remarks, gaps = [], [], [], 0
     for i, (values, label) in enumerate(zip(tables, labels)):
@@ -212,35 +226,18 @@ def read(
             remarks.append(f"{label} has zero weight and was left out.")
             continue
         steps, found = _break_at_gaps(steps)
-        gaps += found
+        channels = namespace(values, driving).concatenate([values, *driving], axis=1)
+        runs.append(Run(channels, stamps, steps, weight))
         kept.append(i)
-        runs.append(
-            Run(
-                namespace(values, driving).concatenate([values, *driving], axis=1),
-                stamps,
-                steps,
-                weight,
-            )
-        )
+        gaps += found
     if gaps:
-        remarks.append(
-            f"The times have {gaps} long gap{'s' * (gaps > 1)}. Nothing was bridged across "
-            f"{'them' if gaps > 1 else 'it'}."
-        )
+        remarks.append(f"Long gaps in the times, with nothing bridged across: {gaps}.")
+    if names is None and len(given) > 1 and _depth(x) == 2 and len(set(lengths)) == 1:
+        remarks.append(f"x was read as {len(given)} runs of one state, not as {len(given)} states.")
     _check_amount(runs, states, signals)
-    names = arguments.distinct_names(
-        (columns or arguments.default_names("xyz", states)) if names is None else names,
-        states,
-        "states",
-    )
-    return Measurements(
-        runs,
-        names,
-        arguments.distinct_names(signals, len(signals), "inputs"),
-        tuple(remarks),
-        tuple(kept),
-        len(given),
-    )
+    names = _state_names(names, columns, len(given), states)
+    input_names = arguments.distinct_names(signals, len(signals), "inputs")
+    return Measurements(runs, names, input_names, tuple(remarks), tuple(kept), len(given))
 
 
 def _check_amount(runs: list[Run], states: int, inputs: Iterable[str]) -> None:

@@ -81,7 +81,7 @@ def _simulate(
     solver: diffrax.AbstractSolver | None,
 ) -> Trajectory:
     samples = [signal.times for signal in driving.values() if isinstance(signal, _Sampled)]
-    kinks = jnp.sort(jnp.concatenate(samples)) if samples else None
+    kinks = jnp.concatenate(samples) if samples else None
 
     def run(start: Array) -> Trajectory:
         scale = jnp.maximum(model.scales, jnp.abs(start))

@@ -173,6 +173,8 @@ class WeakForm(eqx.Module):
             * root(relative * jnp.sum(windows.kernel**2))
             / jnp.sum(windows.kernel)
         )
+        # Higher powers resemble each other on any data, so only an exact tie among them counts.
+        blur *= jnp.asarray(prior.degrees) <= 2
         # Searches by threshold must see the coefficients in the user's units.
         targets, units = self.targets * frame.rate_units[:, None], frame.rate_units
         rows_at = lambda parameters: Rows(
