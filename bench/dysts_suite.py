@@ -1,8 +1,7 @@
 """The dysts suite: every flow of dysts 0.96 that is an autonomous cubic in at most four states.
 
 Each is sampled 100 times per dominant period. The first 1,000 samples are dropped, and the next
-3,000 are cut into three runs. Credit: W. Gilpin, "Chaos as an interpretable benchmark for
-forecasting and data-driven modelling", NeurIPS 2021.
+3,000 are cut into three runs. The flows are from William Gilpin's dysts package.
 """
 
 import itertools
