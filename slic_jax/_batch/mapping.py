@@ -65,10 +65,10 @@ def _in_threads(
     size: int,
     chunk_size: int | None,
 ) -> Iterator[Model | ValueError]:
-    """One concrete call for each replicate, a thread for each core.
+    """One concrete call for each replicate, a few at a time.
 
-    On a CPU this beats `vmap`: each fit stays in cache, stops as soon as it has converged, and
-    reuses the program that a single call compiled.
+    Unlike under `vmap`, each fit stays in cache, stops as soon as it has converged, and reuses the
+    program that a single call compiled.
     """
     wide = jax.config.jax_enable_x64  # pyright: ignore
 
@@ -82,7 +82,9 @@ def _in_threads(
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    workers = int(np.clip(4 * _HOST_MEMORY // (_WORKING_SET * size), 1, cores))
+    # JAX's batched LAPACK calls block a thread of XLA's pool while they wait for others in it. With
+    # a fit for every core they can all block at once and never return, so most must stay free.
+    workers = max(min(4 * _HOST_MEMORY // (_WORKING_SET * size), cores // 3), 1)
     step = chunk_size or int(np.clip(_HOST_MEMORY // (8 * size), 1, 512))
     with ThreadPoolExecutor(workers) as pool:
         for start in range(0, len(indices), step):

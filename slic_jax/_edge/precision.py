@@ -11,6 +11,7 @@ import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from threadpoolctl import ThreadpoolController
 
 Tree = TypeVar("Tree")
 
@@ -41,6 +42,13 @@ def _quick_compilation() -> dict[str, Any]:
 
     on_cpu = jax.default_backend() == "cpu"
     return {name: value for name, value in options.items() if on_cpu and known(name)}
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 # JAX's LAPACK is SciPy's, and must be loaded to be found.
+
+    return ThreadpoolController()
 
 
 def is_traced(value: Any) -> bool:
@@ -132,5 +140,11 @@ def precision_for(*inputs: Any) -> Iterator[Precision]:
     wide = jax.default_backend() != "tpu"
     narrow = wide and not jax.config.jax_enable_x64  # pyright: ignore
     # Leaving any enclosing trace first makes it safe to switch float64 on inside a 32-bit `jit`.
-    with jax.core.eval_context(), jax.enable_x64(wide), _concrete(True):
+    # The factorisations are small, and BLAS threads that fight XLA's make them twice as slow.
+    with (
+        jax.core.eval_context(),
+        jax.enable_x64(wide),
+        _concrete(True),
+        _blas().limit(limits=1, user_api="blas"),
+    ):
         yield Precision(np.dtype(np.float64 if wide else np.float32), narrow)
