@@ -56,7 +56,7 @@ def new_process(x: np.ndarray, statement: str) -> float:
                 command, cwd=Path(__file__).parent, env=environment, check=True, capture_output=True
             ).returncode
         )
-        return seconds(run, 3)
+        return seconds(run, 1)
 
 
 def main() -> None:
@@ -70,7 +70,7 @@ def main() -> None:
     )
 
     def compare(name: str, theirs: float, single, batch) -> None:
-        one, each = seconds(single, 50), seconds(batch, 2) / len(xs)
+        one, each = seconds(single, 50), seconds(batch, 1) / len(xs)
         print(
             f"| {name} | {1e3 * theirs:.1f} ms | {1e3 * one:.2f} ms, {theirs / one:.1f}× | "
             f"{1e3 * each:.2f} ms, {theirs / each:.1f}× |"

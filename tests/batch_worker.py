@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import slic_jax as slic
+from slic_jax._batch import mapping
 
 folder, devices, *host = sys.argv[1:]
 jax.config.update("jax_enable_x64", True)
@@ -19,6 +20,8 @@ if host:
         coordinator_bind_address=host[0],
         cluster_detection_method="deactivate",
     )
+else:
+    mapping._worth_sharding = lambda: True  # Treat the simulated devices as accelerators.
 models = []
 
 

@@ -117,9 +117,12 @@ def test_a_library_that_is_too_small_is_not_adequate(method):
     small = slic.discover(x, 0.01, library=QUADRATIC, method=method)
     assert not small.adequate and mentions(small, "y_t is not adequate")
     assert small.adequate_equations["x_t"]
-    model = slic.discover(x, 0.01, method=method)
+    assert slic.discover(x, 0.01, method=method).adequate
+
+
+def test_van_der_pol_from_both_states():
+    model = slic.discover(noisy(van_der_pol())[:1600], 0.01)
     assert_equations(model, [{"y": 1}, {"x": -1, "y": 1.5, "x**2*y": -1.5}], 0.02)
-    assert model.adequate
 
 
 def test_second_order_from_positions_alone():

@@ -33,11 +33,9 @@ def map_replicates(
     """Fit `count` replicates. Each host takes an equal share, and all end with the whole batch."""
     share = -(-count // jax.process_count())
     mine = np.minimum(share * jax.process_index() + np.arange(share), count - 1)
-    devices = jax.local_devices()
     sample = source(mine[:1])
     size = sum(8 * np.size(leaf) for leaf in jax.tree.leaves(sample))
-    one_processor = len(devices) == 1 and devices[0].platform == "cpu"
-    chunks = _in_threads if one_processor or isinstance(sample, list) else _on_devices
+    chunks = _on_devices if _worth_sharding() and not isinstance(sample, list) else _in_threads
     with (
         precision_for() as precision,
         tqdm(
@@ -56,6 +54,11 @@ def map_replicates(
         return precision.hand_back(
             Batch(jax.device_put(jax.tree.map(lambda leaf: leaf[:count], stacked)))
         )
+
+
+def _worth_sharding() -> bool:
+    """Simulated CPU devices share the same cores, so only accelerators gain from it."""
+    return jax.default_backend() != "cpu"
 
 
 def _in_threads(

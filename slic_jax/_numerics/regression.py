@@ -144,9 +144,10 @@ class Rows(eqx.Module):
     """For each column, the share of its norm that is noise."""
 
 
-def _relations(factor: Factor, noise: ArrayLike) -> Float[Array, "relations terms"]:
+def _relations(
+    library: Float[Array, "terms terms"], noise: ArrayLike
+) -> Float[Array, "relations terms"]:
     """Express the first columns that earlier ones explain to within noise by those earlier ones."""
-    library = factor.problems[0, :-1, :-1]
     identity = jnp.eye(len(library), dtype=library.dtype)
     remainder = jnp.diagonal(library)
     combinations = remainder[:, None] * solve_triangular(library, identity, lower=True)
@@ -172,6 +173,8 @@ def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSear
     subsets = jax.vmap(Subset.of)(factor.problems, support)
     variance = divide(subsets.rss, jnp.maximum(score.rows - jnp.sum(support, axis=1), 1))
     likeness = jax.vmap(lambda subset: subset.likeness)(subsets) * rules.allowed[:, None]
+    # The zero makes this wait for the search. Two batched LAPACK calls at once can deadlock a CPU.
+    library = factor.problems[0, :-1, :-1] + 0 * subsets.dual[0, 0, 0]
     none = jnp.zeros(0, variance.dtype)
     return Fit(
         coefficients=refit(rows.columns, rows.targets, factor, subsets).T,
@@ -188,7 +191,7 @@ def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSear
         rivals=Rivals.of(jax.vmap(neighbour_scores)(subsets, rules, score)),
         lookalike=jnp.argmax(likeness, axis=2).astype(jnp.int32).T,
         likeness=jnp.max(likeness, axis=2).T,
-        relations=_relations(factor, jax.lax.stop_gradient(rows.column_noise)),
+        relations=_relations(library, jax.lax.stop_gradient(rows.column_noise)),
         parameters=none,
         parameter_errors=none,
     ).failing_unless(True)

@@ -1,7 +1,8 @@
 """Noise estimates, Whittaker–Henderson smoothing and finite differences on a uniform grid."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -71,19 +72,31 @@ def _cross_validated_cutoff(
     return cutoffs[jnp.argmin(removed**2 @ sums[:, 2:], axis=0)]
 
 
+def _cosine_spectrum(x: Float[Array, "channels *grid"]) -> tuple[Array, Callable[[Array], Array]]:
+    """The DCT of each channel, up to a phase and a common scale, and the inverse transform."""
+    if x.ndim > 2:
+        axes = range(1, x.ndim)
+        return dctn(x, axes=axes, norm="ortho"), functools.partial(idctn, axes=axes, norm="ortho")
+    # A filter has no use for the phases, which take most of the time. Mirroring doubles the size
+    # for each axis, so it pays only along one.
+    n = x.shape[1]
+    spectrum = jnp.fft.rfft(jnp.concatenate([x, x[:, ::-1]], axis=1))[:, :n]
+    return spectrum, lambda filtered: jnp.fft.irfft(filtered, 2 * n)[:, :n]
+
+
 def smooth_channels(
     x: Float[Array, "channels *grid"], order: int, cutoff: Array | None = None
 ) -> Float[Array, "channels *grid"]:
     """Smooth each channel over all of its grid, with gain 1 / (1 + (Λ / cutoff) ** order)."""
-    grid, axes = x.shape[1:], range(1, x.ndim)
-    spectrum = dctn(x, axes=axes, norm="ortho")
+    grid = x.shape[1:]
+    spectrum, inverse = _cosine_spectrum(x)
     roughness = _roughness(grid, x.dtype)
     if cutoff is None:
-        flat = jax.lax.stop_gradient(spectrum).reshape(len(x), -1)
+        flat = jnp.abs(jax.lax.stop_gradient(spectrum)).reshape(len(x), -1)
         power = (flat / magnitude(flat)[:, None]) ** 2
         cutoff = _cross_validated_cutoff(power, roughness.ravel(), (2 / max(grid)) ** 2, order)
     gain = 1 / (1 + (roughness / cutoff.reshape(-1, *[1] * len(grid))) ** order)
-    return idctn(spectrum * gain, axes=axes, norm="ortho")
+    return inverse(spectrum * gain)
 
 
 def smooth(

@@ -1,5 +1,7 @@
 """A record in units of order one, with the operators that every method applies to it."""
 
+import dataclasses
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -109,16 +111,23 @@ class Frame(eqx.Module):
         variables: Float[Array, "variables n"],
         parameters: Array,
         coefficients: Float[Array, "terms states"],
+        every: int = 1,
     ) -> Float[Array, "variables states n"]:
-        """The derivative of the right side, given the user's coefficients, by each variable."""
-        library = jax.linearize(lambda v: self.library(v, parameters), variables)[1]
+        """The derivative of the right side, given the user's coefficients, by each variable.
+
+        It is evaluated at one sample in `every`, and held in between.
+        """
+        thinned = dataclasses.replace(self, times=self.times[::every])
+        variables = variables[:, ::every]
+        library = jax.linearize(lambda v: thinned.library(v, parameters), variables)[1]
         directions = jnp.eye(len(variables), dtype=variables.dtype)[..., None]
         scaled = (coefficients / self.rate_units).T
         slopes = jax.lax.map(
             lambda along: scaled @ library(jnp.broadcast_to(along, variables.shape)), directions
         )
         # A term such as sqrt(x) has no slope at zero.
-        return jnp.nan_to_num(slopes, posinf=0, neginf=0)
+        slopes = jnp.nan_to_num(slopes, posinf=0, neginf=0)
+        return jnp.repeat(slopes, every, axis=-1)[..., : len(self.times)]
 
     def smoothed(self, signals: Float[Array, "k n"], order: int) -> Float[Array, "k n"]:
         """Smooth across the whole record, after shifting the runs to join without jumps."""

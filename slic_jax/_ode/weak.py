@@ -182,7 +182,7 @@ class WeakForm(eqx.Module):
         )
         fit = prior.regress(rows_at, frame.basis.bounds, criterion, search)
 
-        jacobian = frame.jacobian(variables, fit.parameters, fit.coefficients)
+        jacobian = frame.jacobian(variables, fit.parameters, fit.coefficients, windows.stride)
         variance = divide(noise[:, None], frame.weights)
         by_state, by_velocity, _ = jnp.split(
             (jacobian * frame.steps) ** 2, [len(noise), frame.order * len(noise)]
