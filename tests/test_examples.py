@@ -19,7 +19,7 @@ EXPECTED = {
     "quickstart": r"y_t = 2\d\.\d+ x - [01]\.\d+ y - [01]\.\d+ x\*z\n",
     "calibrate_sensor": r"Learnt saturation 0\.1(49|50)",
     "kepler": r"three orbits:\nr_t = 1.000 rho\nrho_t = -1.000 1/r\*\*2 \+ 1.000 "
-    "1/r\*\*3\ntheta_t = 1.000 1/r\*\*2",
+    r"1/r\*\*3\ntheta_t = 1.000 1/r\*\*2",
     "lynx_hare": r"lynx_t is not adequate",
     "pendulum": r"64\.\d+ sin\(x\)",
     "planets": r"rhoB_t = -39.48 1/rB\*\*2",

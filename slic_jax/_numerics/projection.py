@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -47,10 +48,13 @@ def project(
     if rows <= 3 * per_block:
         return values @ sliding(kernel, length, stride * jnp.arange(rows))
     size, blocks = per_block * stride, -(-rows // per_block)
-    framed = pad_to(values, (blocks + 2) * size, before=size)
+    # Fused with the reshape, the loop that makes `values` would not be vectorised.
+    values = jax.lax.optimization_barrier(pad_to(values, blocks * size))
+    framed = values.reshape(*values.shape[:-1], blocks, size)
     # A block of samples reaches the rows of the block before it, its own and the one after.
     centres = stride * jnp.arange(-per_block, 2 * per_block)
-    parts = framed.reshape(*values.shape[:-1], blocks + 2, size) @ sliding(kernel, size, centres)
+    parts = framed @ sliding(kernel, size, centres)
+    parts = jnp.pad(parts, [(0, 0)] * (values.ndim - 1) + [(1, 1), (0, 0)])
     before, own, after = jnp.split(parts, 3, axis=-1)
     summed = before[..., 2:, :] + own[..., 1:-1, :] + after[..., :-2, :]
     return summed.reshape(*values.shape[:-1], -1)[..., :rows]

@@ -105,7 +105,7 @@ class Nodes(eqx.Module):
         barycentric = _barycentric(self.positions, self.present)
         barycentric = barycentric / magnitude(barycentric, axis=0)
         count = jnp.sum(self.present, axis=0)
-        scale = (count == jnp.max(count)) / root(jnp.sum(barycentric**2, axis=0))
+        scale = (count == jnp.max(count)) / root(total(barycentric**2))
         return Stencil(barycentric * scale, self.offsets)
 
 

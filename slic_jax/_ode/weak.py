@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._numerics.arrays import divide, epsilon, quantised, root, shifts
+from .._numerics.arrays import divide, epsilon, quantised, root, shifts, total
 from .._numerics.criteria import Criterion
 from .._numerics.prior import Prior
 from .._numerics.projection import bump, independent_share, project, similarity, widest_similar
@@ -80,7 +80,7 @@ def fitted_windows(
     kernel = bump(half_width, reach, _POWER)
     fade = frame.valid * jnp.sin(jnp.pi / 2 * jnp.minimum(distance / half_width, 1)) ** 2
     # A row's weight follows the mean variance of the samples under it.
-    variance = fade * divide(1, jnp.mean(frame.weights, axis=0))
+    variance = fade * divide(len(frame.weights), total(frame.weights))
     spread = project(jnp.stack([fade, variance]), kernel, stride)
     return Windows(kernel, fade, root(divide(*spread)), stride)
 
@@ -187,9 +187,9 @@ class WeakForm(eqx.Module):
         by_state, by_velocity, _ = jnp.split(
             (jacobian * frame.steps) ** 2, [len(noise), frame.order * len(noise)]
         )
-        carried = jnp.sum(by_state * variance[:, None], axis=0) + frame.input_variance(jacobian)
+        carried = total(by_state * variance[:, None]) + frame.input_variance(jacobian)
         predicted = windows.noise_power(variance, frame.order) + windows.noise_power(carried)
         if frame.order == 2:
-            predicted += windows.noise_power(jnp.sum(by_velocity * variance[:, None], axis=0), 1)
+            predicted += windows.noise_power(total(by_velocity * variance[:, None]), 1)
         allowance = root(_ADEQUATE_RATIO * (predicted + floor**2))
         return fit.judged(allowance * units).failing_unless(jnp.sum(frame.valid) >= 3)
