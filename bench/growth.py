@@ -24,8 +24,12 @@ def noisy(x: np.ndarray) -> np.ndarray:
 
 
 def lorenz(samples: int) -> np.ndarray:
-    system = dataclasses.replace(systems.lorenz, step=0.01, duration=0.01 * (samples - 1))
-    return noisy(np.asarray(system.solve([-8, 8, 27]), float))
+    """One long run, solved in pieces to stay within the solver's limit on steps."""
+    system = dataclasses.replace(systems.lorenz, step=0.01, duration=100)
+    pieces = [np.array([[-8.0, 8, 27]])]
+    for _ in range(-(-samples // 10_000)):
+        pieces.append(np.asarray(system.solve(pieces[-1][-1]), float)[1:])
+    return noisy(np.concatenate(pieces)[:samples])
 
 
 def lorenz_96(states: int, samples: int) -> np.ndarray:
@@ -39,7 +43,7 @@ def discovery(x: np.ndarray, **options):
 
 
 def batch(count: int):
-    xs = np.stack([lorenz(3000)] * 1) + 0.1 * RNG.standard_normal((count, 3000, 3))
+    xs = lorenz(3000) + 0.1 * RNG.standard_normal((count, 3000, 3))
     return lambda: slic.discover_batch(xs, 0.01, method="weak", progress=False)
 
 

@@ -68,7 +68,7 @@ _traced_pipeline = kernel(_pipeline, static=("order", "method", "criterion"))
 
 def _require_room(data: Measurements, terms: int, joint: bool) -> None:
     samples, states = sum(len(run.values) for run in data.runs), len(data.names)
-    gigabytes = 8e-9 * samples * (4 * terms + 45 * states**2 * joint)
+    gigabytes = 8e-9 * samples * (12 * terms + 90 * states**2 * joint)
     if gigabytes > _MOST_GIGABYTES:
         advice = "Use fewer samples or terms" + (', or method="weak".' if joint else ".")
         raise ValueError(
