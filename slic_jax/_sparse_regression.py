@@ -16,7 +16,7 @@ from ._terms.basis import bind
 from ._terms.library import Polynomial, Scope
 
 
-@kernel(static=("criterion",))
+@kernel
 def _regress(
     theta: Float[Array, "rows terms"],
     y: Float[Array, "rows equations"],
@@ -69,7 +69,7 @@ def sparse_regression(
     columns = (f"theta{i}" for i in range(theta.shape[1])) if terms is None else terms
     scope = Scope(arguments.distinct_names(columns, theta.shape[1], "columns of theta"))
     basis = bind(Polynomial(1, constant=False), scope)
-    options = arguments.criterion_from(criterion), arguments.search_from(search)
+    options = arguments.selection(criterion, search)
     with precision_for(theta, y, search) as precision:
         fit = precision.hand_back(_regress(*precision.cast((theta, y)), *options))
     return Model(fit, basis, arguments.default_names("y", y.shape[1]), ())

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from . import KernelModel, Model, ODEModel, PDEModel
 from ._edge.arguments import one_of
-from ._ode.reading import read
+from ._runs.reading import read
 
 if TYPE_CHECKING:
     from .systems import NoiseStudy

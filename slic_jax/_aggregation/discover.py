@@ -9,9 +9,8 @@ from jaxtyping import Array
 
 from .._edge import arguments
 from .._edge.precision import is_traced, kernel, namespace, precision_for
-from .._numerics.criteria import Criterion, slic
-from .._numerics.search import AbstractSearch, BestSubset
-from .._numerics.thresholding import ThresholdSweep
+from .._numerics.criteria import Criterion, Fixed, slic
+from .._numerics.search import AbstractSearch
 from .._terms.library import Library
 from .free_rates import fit_free_rates
 from .model import KernelModel
@@ -34,11 +33,12 @@ def _selector(
     library: str | Library | None,
     search: AbstractSearch | None,
 ) -> Selector:
-    paper, criterion = method == "paper", arguments.criterion_from(criterion)
+    paper = method == "paper"
+    criterion, search = arguments.selection(criterion, search, method)
     return Selector(
-        arguments.search_from(search or (ThresholdSweep() if paper else BestSubset())),
+        search,
         kernel_basis(library or ("components" if paper else "all"), fractal_dimension),
-        capped_slic if criterion is slic and not paper else criterion,
+        capped_slic if criterion == Fixed(slic) and not paper else criterion,
         sizes,
     )
 

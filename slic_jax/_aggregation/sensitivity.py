@@ -10,10 +10,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import lu_factor, lu_solve
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import epsilon
+from .._numerics.lapack import inverse
 from .._numerics.loops import iterate
 
 _MOST_STEPS = 300
@@ -60,12 +60,12 @@ def tolerance(x: Array) -> float:
 def _rosenbrock(flow: Flow, state: Array, step: Array) -> tuple[Array, Array]:
     """The state one step later, and its error."""
     identity = jnp.eye(len(state), dtype=state.dtype)
-    factors = lu_factor(identity - _GAMMA * step * flow.jacobian(state))
+    solver = inverse(identity - _GAMMA * step * flow.jacobian(state))
     a, c = jnp.asarray(_TABLEAU, state.dtype)
 
     def stage(s: Array, k: Array) -> Array:
         right = step * flow.rates(state + a[s] @ k) + c[s] @ k
-        return k.at[s].set(_GAMMA * lu_solve(factors, right))
+        return k.at[s].set(_GAMMA * (solver @ right))
 
     k = jax.lax.fori_loop(0, 6, stage, jnp.zeros((6, len(state)), state.dtype))
     return state + a[-1] @ k + k[-1], k[-1]
@@ -91,9 +91,9 @@ def advance(flow: Flow, start: Progress, duration: Array, faint: Array) -> Progr
 
         def accept() -> tuple[Progress, Array, Array]:
             jacobian, forcing = flow.jacobian(state), flow.forcing(state)
-            inverse = jnp.linalg.inv(identity - step / 2 * jacobian)
+            solver = inverse(identity - step / 2 * jacobian)
             halfway = now.tangents + step / 2 * slopes
-            ends = (halfway @ jacobian.T + forcing) @ inverse.T
+            ends = (halfway @ jacobian.T + forcing) @ solver.T
             return Progress(state, halfway + step / 2 * ends, proposal), ends, remaining - step
 
         reject = lambda: (now._replace(step=proposal), slopes, remaining)

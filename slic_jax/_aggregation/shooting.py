@@ -11,11 +11,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import divide, root
-from .._numerics.least_squares import norms, tolerance, triangularise
+from .._numerics.lapack import lower_inverse, triangularise
+from .._numerics.least_squares import norms, tolerance
 from . import sensitivity
 from .collisions import Collisions, mass, overflowing
 from .noise import FAINT, Scatter, scatter
@@ -172,4 +172,4 @@ class Reduced(NamedTuple):
     def adjustment(self, change: Float[Array, " kernels"]) -> Float[Array, "runs nuisances"]:
         """The change of the nuisances that goes with this change of the kernel."""
         left = jnp.append(-change, 1) @ self.couplings
-        return solve_triangular(self.factors, left[..., None], trans=1, lower=True)[..., 0]
+        return jnp.vecmat(left, jax.vmap(lower_inverse)(self.factors))

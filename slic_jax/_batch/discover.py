@@ -12,14 +12,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .._edge import arguments
 from .._edge.precision import namespace
 from .._model.model import Model
-from .._ode.discover import discover
+from .._ode.discover import Replicates, discover
 from .._ode.model import ODEModel
-from .._ode.reading import read, split_runs
 from .._pde import discover_pde
+from .._runs.reading import read, split_runs
 from .._terms.library import whole_number
 from .mapping import map_replicates
 from .result import Batch
 
+_MANY, _SMALL = 200, 50_000
 _BLOCKS = 20
 # The share of distinct samples in a bootstrap resample, 1 − 1/e.
 _BLOCKS_KEPT = 13
@@ -28,6 +29,13 @@ _BLOCKS_KEPT = 13
 def _stackable(xs: list | tuple) -> bool:
     arrays = all(isinstance(x, np.ndarray | jax.Array) for x in xs)
     return arrays and len({x.shape for x in xs}) == 1
+
+
+def _loop_pays(verb: Callable, xs: Any, options: dict[str, Any]) -> bool:
+    """Whether the fits are so quick and so many that a compiled loop over them is worthwhile."""
+    weak = verb is discover and options.get("method") in ("weak", "paper")
+    plain = options.get("derivatives") is None and not isinstance(xs, list | tuple)
+    return weak and plain and len(xs) >= _MANY and np.size(xs) <= _SMALL * len(xs)
 
 
 def discover_batch(
@@ -77,7 +85,8 @@ def discover_batch(
             else arguments.numbers(xs[indices], "xs", complex_allowed=True)
         )
 
-    return map_replicates(fit, source, len(xs), chunk_size, progress)
+    fit_stack = (lambda stack: fit(Replicates(stack))) if _loop_pays(verb, xs, options) else None
+    return map_replicates(fit, source, len(xs), chunk_size, progress, fit_stack)
 
 
 class Ensemble(eqx.Module):

@@ -1,6 +1,7 @@
 """Run one function on many replicates in bounded memory, on every device of every host."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,39 +12,46 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm.auto import tqdm
 
-from .._edge.precision import precision_for
+from .._edge.precision import carried_over, precision_for
 from .._model.model import Model
 from .result import Batch
 
 Source = Callable[[np.ndarray], Any]
 """Makes the replicates with the given indices, stacked on a first axis."""
+Fitter = Callable[[Any], Model]
+Part = Model | ValueError
+"""A stack of models in NumPy arrays, or the error that one replicate raised."""
 
 # A generous bound on the working memory of a fit, as a multiple of its data.
 _WORKING_SET = 1500
 _HOST_MEMORY = 2**30
+_LOOP_LENGTH = 25
 
 
 def map_replicates(
-    fit: Callable[[Any], Model],
+    fit: Fitter,
     source: Source,
     count: int,
     chunk_size: int | None = None,
     progress: bool = True,
+    fit_stack: Fitter | None = None,
 ) -> Batch:
-    """Fit `count` replicates. Each host takes an equal share, and all end with the whole batch."""
+    """Fit `count` replicates. Each host takes an equal share, and all end with the whole batch.
+
+    `fit_stack` is a quicker way for a CPU to fit several at once, which may fail where `fit` works.
+    """
     share = -(-count // jax.process_count())
     mine = np.minimum(share * jax.process_index() + np.arange(share), count - 1)
     sample = source(mine[:1])
     size = sum(8 * np.size(leaf) for leaf in jax.tree.leaves(sample))
-    chunks = _on_devices if _worth_sharding() and not isinstance(sample, list) else _in_threads
-    with (
-        precision_for() as precision,
-        tqdm(
-            total=share, unit="fit", delay=2, disable=not progress or jax.process_index() > 0
-        ) as bar,
-    ):
+    if _worth_sharding() and not isinstance(sample, list):
+        work = _on_devices(fit, source, mine, size, chunk_size)
+    else:
+        work = _in_threads(fit, fit_stack, source, mine, size, chunk_size)
+    quiet = not progress or jax.process_index() > 0
+    with precision_for() as precision, tqdm(total=share, unit="fit", delay=2, disable=quiet) as bar:
         parts = []
-        for part in chunks(fit, source, mine, size, chunk_size):
+        for part in work:
             parts.append(part)
             bar.update(len(part.coefficients) if isinstance(part, Model) else 1)
         stacked = _joined(parts)
@@ -51,9 +59,7 @@ def map_replicates(
             from jax.experimental.multihost_utils import process_allgather
 
             stacked = process_allgather(stacked, tiled=True)
-        return precision.hand_back(
-            Batch(jax.device_put(jax.tree.map(lambda leaf: leaf[:count], stacked)))
-        )
+        return precision.hand_back(Batch(jax.device_put(_members(stacked, slice(count)))))
 
 
 def _worth_sharding() -> bool:
@@ -61,66 +67,88 @@ def _worth_sharding() -> bool:
     return jax.default_backend() != "cpu"
 
 
+def _members(model: Model, index: slice | None) -> Model:
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[index], model)
+
+
+def _alone(fit: Fitter, replicate: Any) -> Part:
+    try:
+        return _members(fit(replicate), None)
+    except ValueError as error:
+        return error.with_traceback(None)
+
+
+def _together(fit: Fitter, fit_stack: Fitter, length: int, chunk: Any) -> list[Part]:
+    """Fit a chunk, padded to the `length` that is compiled. Any that fails gets a call of its own.
+
+    Only such a call can mend everything, and say what is wrong.
+    """
+    count = len(chunk)
+    try:
+        stacked = _members(fit_stack(chunk[np.minimum(np.arange(length), count - 1)]), slice(count))
+    except ValueError:
+        return [_alone(fit, replicate) for replicate in chunk]
+    parts, start = [], 0
+    for failed in [*np.flatnonzero(~stacked.ok.reshape(count, -1).all(axis=1)), count]:
+        if start < failed:
+            parts.append(_members(stacked, slice(start, failed)))
+        if failed < count:
+            parts.append(_alone(fit, chunk[failed]))
+        start = failed + 1
+    return parts
+
+
 def _in_threads(
-    fit: Callable[[Any], Model],
+    fit: Fitter,
+    fit_stack: Fitter | None,
     source: Source,
     indices: np.ndarray,
     size: int,
     chunk_size: int | None,
-) -> Iterator[Model | ValueError]:
-    """One concrete call for each replicate, a few at a time.
+) -> Iterator[Part]:
+    """One replicate at a time on each core.
 
-    Unlike under `vmap`, each fit stays in cache, stops as soon as it has converged, and reuses the
-    program that a single call compiled.
+    Unlike under `vmap`, each fit stays in cache and stops as soon as it has converged.
     """
-    wide = jax.config.jax_enable_x64  # pyright: ignore
-
-    def one(replicate: Any) -> Model | ValueError:
-        try:
-            with jax.enable_x64(wide):
-                return jax.tree.map(lambda leaf: np.asarray(leaf)[None], fit(replicate))
-        except ValueError as error:
-            return error.with_traceback(None)
-
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    # JAX's batched LAPACK calls block a thread of XLA's pool while they wait for others in it. With
-    # a fit for every core they can all block at once and never return, so most must stay free.
-    workers = max(min(4 * _HOST_MEMORY // (_WORKING_SET * size), cores // 3), 1)
-    step = chunk_size or int(np.clip(_HOST_MEMORY // (8 * size), 1, 512))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = max(min(4 * _HOST_MEMORY // (_WORKING_SET * size), cores or 1), 1)
+    step = chunk_size or int(np.clip(_HOST_MEMORY // (8 * size), 1, 20 * _LOOP_LENGTH))
+    if fit_stack is None:
+        length, task = 1, carried_over(lambda chunk: [_alone(fit, chunk[0])])
+    else:
+        length = min(step, _LOOP_LENGTH)
+        task = carried_over(functools.partial(_together, fit, fit_stack, length))
     with ThreadPoolExecutor(workers) as pool:
         for start in range(0, len(indices), step):
-            chunk = source(indices[start : start + step])
-            yield from pool.map(one, chunk if isinstance(chunk, list) else np.asanyarray(chunk))
+            held = source(indices[start : start + step])
+            held = held if isinstance(held, list) else np.asanyarray(held)
+            chunks = [held[i : i + length] for i in range(0, len(held), length)]
+            if not start:
+                # Threads that all began by compiling would each do the same work.
+                yield from task(chunks.pop(0))
+            for parts in pool.map(task, chunks):
+                yield from parts
 
 
 def _on_devices(
-    fit: Callable[[Any], Model],
-    source: Source,
-    indices: np.ndarray,
-    size: int,
-    chunk_size: int | None,
-) -> Iterator[Model]:
+    fit: Fitter, source: Source, indices: np.ndarray, size: int, chunk_size: int | None
+) -> Iterator[Part]:
     """`vmap` over equal chunks, each sharded across the local devices."""
     devices = jax.local_devices()
-    memory = (devices[0].memory_stats() or {}).get(
-        "bytes_limit", 2 * _HOST_MEMORY // len(devices)
-    ) // 2
-    most = -(-chunk_size // len(devices)) if chunk_size else max(memory // (_WORKING_SET * size), 1)
+    memory = (devices[0].memory_stats() or {}).get("bytes_limit", 2 * _HOST_MEMORY // len(devices))
+    fitting = max(memory // (2 * _WORKING_SET * size), 1)
+    most = -(-chunk_size // len(devices)) if chunk_size else fitting
     rounds = -(-len(indices) // (most * len(devices)))
     step = len(devices) * -(-len(indices) // (rounds * len(devices)))
     mesh = Mesh(np.array(devices), ("replicates",), axis_types=(AxisType.Auto,))
+    sharding = NamedSharding(mesh, PartitionSpec("replicates"))
+    widened = lambda chunk: chunk.astype(complex if chunk.dtype.kind == "c" else float)
+    fit_stack = lambda chunk: jax.vmap(fit)(jax.device_put(widened(chunk), sharding))
     for start in range(0, len(indices), step):
-        wanted = indices[start : start + step]
-        chunk = source(np.pad(wanted, (0, step - len(wanted)), "edge"))
-        chunk = jax.device_put(
-            chunk.astype(float), NamedSharding(mesh, PartitionSpec("replicates"))
-        )
-        yield jax.tree.map(lambda leaf, n=len(wanted): np.asarray(leaf)[:n], jax.vmap(fit)(chunk))
+        yield from _together(fit, fit_stack, step, source(indices[start : start + step]))
 
 
-def _joined(parts: Sequence[Model | ValueError]) -> Model:
+def _joined(parts: Sequence[Part]) -> Model:
     """Concatenate the models, with a failed one in place of each error."""
     models = [part for part in parts if isinstance(part, Model)]
     if not models:

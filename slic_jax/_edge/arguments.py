@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._numerics.criteria import CRITERIA, Criterion
-from .._numerics.search import AbstractSearch
+from .._numerics.criteria import CRITERIA, Criterion, Fixed, OneOf
+from .._numerics.search import AbstractSearch, BestSubset
+from .._numerics.thresholding import ThresholdSweep
 from .._terms.parsing import suggestion
 from .precision import is_traced, namespace
 
 METHODS = ("auto", "weak", "paper")
+_BEST_SUBSET = BestSubset()
 
 
 def is_table(value: Any) -> bool:
@@ -32,6 +34,8 @@ def numbers(value: Any, argument: str, complex_allowed: bool = False) -> Any:
 
 
 def _concrete_numbers(value: Any, argument: str) -> np.ndarray:
+    if type(value) is np.ndarray and value.dtype == float:
+        return value
     if value is None:
         raise TypeError(f"{argument} must hold numbers; got None.")
     if is_table(value):
@@ -113,17 +117,24 @@ def one_of(value: Any, choices: Iterable[str], argument: str) -> str:
     return value.lower()
 
 
-def criterion_from(criterion: str | Criterion) -> Criterion:
-    return criterion if callable(criterion) else CRITERIA[one_of(criterion, CRITERIA, "criterion")]
-
-
-def search_from(search: Any) -> AbstractSearch:
+def selection(
+    criterion: str | Criterion, search: Any, method: str = "auto"
+) -> tuple[Criterion, AbstractSearch]:
+    """The criterion and the search, both as pytrees. `method` sets the default search."""
+    if search is None:
+        search = ThresholdSweep() if method == "paper" else _BEST_SUBSET
     if not isinstance(search, AbstractSearch):
         raise TypeError(
             "search must be BestSubset(), ThresholdSweep(), STLSQ(threshold) or Lasso(alpha); got "
             f"{search!r}."
         )
-    return search
+    if isinstance(criterion, OneOf):
+        return criterion, search
+    return Fixed(criterion_from(criterion)), search
+
+
+def criterion_from(criterion: str | Criterion) -> Criterion:
+    return criterion if callable(criterion) else CRITERIA[one_of(criterion, CRITERIA, "criterion")]
 
 
 def derivative_order(order: Any) -> int:

@@ -76,7 +76,7 @@ def basis_and_prior(
             for text, value in _coefficients(values, basis, argument):
                 j = basis.index(text, argument)
                 fixed[i, j], held[i, j] = value, True
-    for i, j in np.argwhere(forbidden & (required | (fixed != 0))):
+    for i, j in zip(*np.nonzero(forbidden & (required | (fixed != 0)))):
         raise ValueError(
             f"forbid: {basis.names[j]!r} is also required or fixed in the equation of "
             f"{equations[i][0]!r}."

@@ -16,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 Tree = TypeVar("Tree")
 
 
+_ARRAYS = np.ndarray | jax.Array
 _CONCRETE = contextvars.ContextVar("concrete", default=False)
 
 
@@ -48,7 +49,7 @@ def _quick_compilation() -> dict[str, Any]:
 def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401 # JAX's LAPACK is SciPy's, and must be loaded to be found.
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 def is_traced(value: Any) -> bool:
@@ -57,7 +58,8 @@ def is_traced(value: Any) -> bool:
 
 def namespace(*trees: Any) -> Any:
     """NumPy, which is quicker for small host work, unless something here is traced."""
-    return jnp if any(map(is_traced, jax.tree.leaves(trees))) else np
+    kinds = set(map(type, jax.tree_util.tree_leaves(trees)))
+    return jnp if any(issubclass(kind, jax.core.Tracer) for kind in kinds) else np
 
 
 def kernel(function: Callable | None = None, *, static: tuple[str, ...] = ()) -> Any:
@@ -85,7 +87,7 @@ def kernel(function: Callable | None = None, *, static: tuple[str, ...] = ()) ->
 
 
 def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | jax.Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+    return isinstance(leaf, _ARRAYS) and leaf.dtype.kind in "fV"  # NumPy's kind for bfloat16 is V.
 
 
 @jax.jit
@@ -130,8 +132,8 @@ class Precision(NamedTuple):
 @contextlib.contextmanager
 def precision_for(*inputs: Any) -> Iterator[Precision]:
     """The context in which to compute on these pytrees."""
-    traced = [leaf.dtype for leaf in jax.tree.leaves(inputs) if is_traced(leaf)]
-    if traced:
+    if namespace(inputs) is jnp:
+        traced = [leaf.dtype for leaf in jax.tree.leaves(inputs) if is_traced(leaf)]
         floats = [dtype for dtype in traced if jnp.issubdtype(dtype, jnp.floating)] or [
             jnp.result_type(float)
         ]
@@ -139,12 +141,19 @@ def precision_for(*inputs: Any) -> Iterator[Precision]:
         return
     wide = jax.default_backend() != "tpu"
     narrow = wide and not jax.config.jax_enable_x64  # pyright: ignore
-    # Leaving any enclosing trace first makes it safe to switch float64 on inside a 32-bit `jit`.
     # The factorisations are small, and BLAS threads that fight XLA's make them twice as slow.
-    with (
-        jax.core.eval_context(),
-        jax.enable_x64(wide),
-        _concrete(True),
-        _blas().limit(limits=1, user_api="blas"),
-    ):
+    one_thread = contextlib.nullcontext() if _CONCRETE.get() else _blas().limit(limits=1)
+    # Leaving any enclosing trace first makes it safe to switch float64 on inside a 32-bit `jit`.
+    with one_thread, jax.core.eval_context(), jax.enable_x64(wide), _concrete(True):
         yield Precision(np.dtype(np.float64 if wide else np.float32), narrow)
+
+
+def carried_over(function: Callable[[Any], Tree]) -> Callable[[Any], Tree]:
+    """`function`, to be run in another thread from within `precision_for`."""
+    wide, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # pyright: ignore
+
+    def call(argument: Any) -> Tree:
+        with jax.enable_x64(wide), jax.default_device(device), _concrete(True):
+            return function(argument)
+
+    return call

@@ -53,6 +53,11 @@ def total(parts: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, parts)
 
 
+def inner_products(few: Float[Array, "k n"], many: Float[Array, "m n"]) -> Float[Array, "k m"]:
+    """`few @ many.T`, without the transposed copy of `many` that a CPU would make for it."""
+    return jax.lax.dot_general(many, few, (((1,), (1,)), ((), ()))).T
+
+
 def shifts(x: Float[Array, "... n"], offsets: range) -> list[Float[Array, "... n"]]:
     """For each offset, the array whose element i is `x[..., i + offset]`, zero beyond the ends."""
     reach, length = max(-offsets[0], offsets[-1], 0), x.shape[-1]

@@ -3,14 +3,16 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.lax.linalg import cholesky, triangular_solve
 from jaxtyping import Array, Float
+
+from .lapack import cholesky, lower_inverse
 
 
 class BandedRoot(eqx.Module):
     """The block-bidiagonal Cholesky factor L of a covariance C = L Lᵀ."""
 
-    diagonal: Float[Array, "blocks size size"]
+    inverses: Float[Array, "blocks size size"]
+    """The inverses of the diagonal blocks."""
     below: Float[Array, "blocks size size"]
 
     def solve_transposed(
@@ -19,11 +21,11 @@ class BandedRoot(eqx.Module):
         """L⁻ᵀ v for each vector. Applied to whitened vectors it completes C⁻¹."""
 
         def step(later: Array, block: tuple) -> tuple[Array, Array]:
-            diagonal, below, own = block
-            solved = triangular_solve(diagonal, own - later @ below, lower=True)
+            inverse, below, own = block
+            solved = (own - later @ below) @ inverse
             return solved, solved
 
-        blocks = (self.diagonal, self.below, vectors)
+        blocks = (self.inverses, self.below, vectors)
         return jax.lax.scan(step, jnp.zeros_like(vectors[0]), blocks, reverse=True)[1]
 
 
@@ -37,11 +39,10 @@ def whiten(
 
     def step(carried: Array, block: tuple) -> tuple[Array, tuple]:
         diagonal, below, own = block
-        root = cholesky(diagonal - carried[:size], symmetrize_input=False)
-        stacked = jnp.concatenate([below, own - carried[size:]])
-        solved = triangular_solve(root, stacked, lower=True, transpose_a=True)
-        return solved @ solved[:size].T, (root, solved)
+        inverse = lower_inverse(cholesky(diagonal - carried[:size]))
+        link, white = below @ inverse.T, (own - carried[size:]) @ inverse.T
+        return jnp.concatenate([link, white]) @ link.T, (inverse, link, white)
 
     start = jnp.zeros((size + vectors.shape[1], size), vectors.dtype)
-    roots, solved = jax.lax.scan(step, start, (diagonal, below, vectors))[1]
-    return BandedRoot(roots, solved[:, :size]), solved[:, size:]
+    inverses, links, white = jax.lax.scan(step, start, (diagonal, below, vectors))[1]
+    return BandedRoot(inverses, links), white

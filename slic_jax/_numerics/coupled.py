@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .least_squares import Subset, triangularise
+from .lapack import triangularise
+from .least_squares import Subset
 from .search import BestSubset, Rules, Summary, descend
 
 

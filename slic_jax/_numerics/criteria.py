@@ -1,11 +1,14 @@
 """Information criteria. Each scores a candidate model, and the lowest score wins."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax.scipy.special import digamma
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 
 class Candidate(NamedTuple):
@@ -22,6 +25,27 @@ class Candidate(NamedTuple):
 
 
 Criterion = Callable[[Candidate], Array]
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Fixed:
+    """A criterion that passes through `jit`."""
+
+    function: Criterion
+
+    def __call__(self, c: Candidate) -> Array:
+        return self.function(c)
+
+
+class OneOf(eqx.Module):
+    """The criterion at `index`. Under `vmap` over it, all share the rows and their factor."""
+
+    functions: tuple[Criterion, ...] = eqx.field(static=True)
+    index: Int[Array, ""]
+
+    def __call__(self, c: Candidate) -> Array:
+        return jax.lax.select_n(self.index, *jnp.broadcast_arrays(*(f(c) for f in self.functions)))
 
 
 def slic(c: Candidate) -> Array:

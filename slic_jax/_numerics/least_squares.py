@@ -6,10 +6,10 @@ Vectors lie along the last axis throughout: `columns[j]` is the library's column
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from .arrays import divide, epsilon, log, magnitude, root
+from .arrays import divide, epsilon, inner_products, log, magnitude, root
+from .lapack import lower_inverse, triangularise
 
 
 def tolerance(x: Array) -> float:
@@ -22,11 +22,6 @@ def norms(vectors: Float[Array, "... n"]) -> Float[Array, "..."]:
     unit = magnitude(vectors)
     length = root(jnp.sum((jax.lax.stop_gradient(vectors) / unit[..., None]) ** 2, axis=-1))
     return jnp.where(length > 0, unit * length, 1)
-
-
-def triangularise(vectors: Float[Array, "m n"]) -> Float[Array, "m m"]:
-    """Short vectors with the same inner products; vector j is zero past its element j."""
-    return jnp.linalg.qr(vectors.T, mode="r").T
 
 
 class Factor(eqx.Module):
@@ -89,7 +84,7 @@ class Subset(eqx.Module):
         chosen = jnp.arange(terms) < size
         identity = jnp.eye(terms, dtype=problem.dtype)
         leading = jnp.where(chosen[:, None], short[:terms, :terms], identity)
-        dual = solve_triangular(leading, identity * chosen, lower=True).T[rank[:-1]]
+        dual = (lower_inverse(leading) * chosen).T[rank[:-1]]
         short = short[rank]
         fitted = dual @ short[:, :terms].T
         outside = short * jnp.append(~chosen, True)
@@ -154,6 +149,6 @@ def refit(
     def solve(_: object, v: Array) -> Array:
         return jnp.einsum("eik,ek->ei", subsets.dual, jnp.einsum("eik,ei->ek", subsets.dual, v))
 
-    gradient = subsets.support * (residuals @ columns.T)
+    gradient = subsets.support * inner_products(residuals, columns)
     step = jax.lax.custom_linear_solve(normal, gradient, solve, symmetric=True)
     return jnp.where(subsets.support, (subsets.coefficients + step) * factor.units, 0)

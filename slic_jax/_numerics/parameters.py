@@ -12,6 +12,7 @@ from .arrays import divide, root
 from .chart import Chart, RowsAt
 from .criteria import Criterion
 from .least_squares import Factor, Subset
+from .loops import select
 from .regression import CriterionScore, Fit, Rivals, regress, score_for
 from .search import AbstractSearch, Choice, Rules, Score, Summary, eliminate, summarise
 from .variable_projection import Linearisation, Profile
@@ -71,7 +72,7 @@ class _Problem(NamedTuple):
         """
         larger = models._replace(size=models.size + 1)
         # Nothing is picked from the library here, so the charge for that is left out.
-        plain = eqx.tree_at(lambda s: s.terms, score, larger.size.astype(score.terms.dtype))
+        plain = eqx.tree_at(lambda s: s.luck, score, jnp.zeros_like(score.luck))
         extra = jnp.maximum(plain(larger) - plain(models), 0)
         entered = self.chart.entered(support)
         payers = entered | ~jnp.any(entered, axis=1, keepdims=True)
@@ -117,7 +118,7 @@ class _Problem(NamedTuple):
             polish = Profile(self.rows_at, support).polish
             point, local = jax.lax.cond(better, polish, lambda same: (same, now.local), now.point)
             following = now._replace(point=point, local=local, choice=Choice(support, path))
-            return following, _either(better, now, best), better, count + 1
+            return following, select(better, now, best), better, count + 1
 
         unfinished = lambda state: state[2] & (state[3] < _MOST_ROUNDS)
         return jax.lax.while_loop(unfinished, alternate, (start, start, True, 0))[1]
@@ -135,7 +136,7 @@ class _Problem(NamedTuple):
                 allowed=best.allowed & ~(pruning & without),
             )
             found = self.settle(start)
-            return _either((index == 0) | (found.total <= best.total), found, best)
+            return select((index == 0) | (found.total <= best.total), found, best)
 
         local = jax.eval_shape(Profile(self.rows_at, self.rules.allowed).linearised, starts[0])
         choice = Choice(self.rules.required, jnp.zeros((equations, terms + 1), dtype))
@@ -144,10 +145,6 @@ class _Problem(NamedTuple):
             jnp.zeros_like(starts[0]), jnp.zeros((), dtype),
         )  # fmt: skip
         return jax.lax.fori_loop(0, CHAINS + starts.shape[1], attempt, blank)
-
-
-def _either(first_wins: Array, first: _Candidate, second: _Candidate) -> _Candidate:
-    return jax.tree.map(lambda a, b: jnp.where(first_wins, a, b), first, second)
 
 
 def regress_with_parameters(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -35,22 +34,26 @@ def bump(
 
 
 def project(
-    values: Float[Array, "... n"], kernel: Float[Array, " taps"], stride: int
+    values: Float[Array, "... n"],
+    kernel: Float[Array, " taps"],
+    stride: int,
+    weights: Float[Array, " n"] | None = None,
 ) -> Float[Array, "... rows"]:
-    """Row k is Σ_j kernel[j] · values[k · stride + j − reach], with zeros beyond the ends.
+    """Row k is Σ_j kernel[j] · (weights · values)[k · stride + j − reach], zero beyond the ends.
 
     `kernel` has 2 · reach + 1 taps, and there are ⌈n / stride⌉ rows. The work is one matrix
     product over blocks of samples, which on CPU is far faster than a convolution.
     """
     length, reach = values.shape[-1], len(kernel) // 2
+    weights = jnp.ones(length, values.dtype) if weights is None else weights
     rows = -(-length // stride)
     per_block = max(-(-reach // stride), 8)
     if rows <= 3 * per_block:
-        return values @ sliding(kernel, length, stride * jnp.arange(rows))
+        return (weights * values) @ sliding(kernel, length, stride * jnp.arange(rows))
     size, blocks = per_block * stride, -(-rows // per_block)
-    # Fused with the reshape, the loop that makes `values` would not be vectorised.
-    values = jax.lax.optimization_barrier(pad_to(values, blocks * size))
-    framed = values.reshape(*values.shape[:-1], blocks, size)
+    # With a product between its two reshapes, XLA vectorises the loop that makes `values`.
+    in_blocks = lambda x: pad_to(x, blocks * size).reshape(*x.shape[:-1], blocks, size)
+    framed = in_blocks(values) * in_blocks(weights)
     # A block of samples reaches the rows of the block before it, its own and the one after.
     centres = stride * jnp.arange(-per_block, 2 * per_block)
     parts = framed @ sliding(kernel, size, centres)

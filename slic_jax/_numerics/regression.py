@@ -6,11 +6,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .arrays import divide, root
 from .criteria import Candidate, Criterion
+from .lapack import lower_inverse
 from .least_squares import Factor, Subset, refit, tolerance
 from .search import AbstractSearch, Rules, Score, Summary, neighbour_scores
 
@@ -93,28 +94,31 @@ class Fit(eqx.Module):
         )
 
 
-def _log_factorial(n: Array) -> Array:
-    """Stirling's series. It is good to 0.003, and far cheaper to compile than `gammaln`."""
-    return (n + 0.5) * jnp.log(n + 1) - n - 0.0811 + 1 / (12 * (n + 1))
-
-
 class CriterionScore(eqx.Module):
     """An information criterion, made safe for exact data and for libraries that outnumber rows."""
 
     rows: Float[Array, "*equations"]
     floor: Float[Array, "*equations"]
     """The RSS, as a share of the target's, below which a better fit means nothing."""
-    terms: Float[Array, "*equations"]
+    luck: Float[Array, "*equations sizes"]
+    """For each size of model, the log of the factor by which chance alone shrinks its RSS."""
     criterion: Criterion = eqx.field(static=True)
+
+    @staticmethod
+    def of(rows: Array, floor: Array, terms: int, criterion: Criterion) -> "CriterionScore":
+        """The score of models picked from so many `terms`."""
+        size = np.arange(terms + 1)
+        log_choices = np.cumsum(np.log(np.append(1, size[:0:-1] / size[1:])))
+        # A criterion's own penalty covers a little of the luck; the rest is taken back.
+        spare = jnp.maximum(rows[..., None] - size.astype(rows.dtype), 1)
+        luck = jnp.maximum((2 * log_choices + size).astype(rows.dtype) / spare - 0.5, 0)
+        return CriterionScore(rows, floor, luck, criterion)
 
     def __call__(self, model: Summary) -> Array:
         size = model.size.astype(model.rss.dtype)
-        # Picking `size` of `terms` unrelated columns shrinks the RSS by about exp(−luck). A
-        # criterion's own penalty covers a little of that; the rest is taken back.
-        choices = (
-            _log_factorial(self.terms) - _log_factorial(size) - _log_factorial(self.terms - size)
-        )
-        luck = jnp.maximum((2 * choices + size) / (self.rows - size) - 0.5, 0)
+        luck = jnp.take_along_axis(
+            self.luck, model.size.reshape(*self.rows.shape, -1), -1, mode="clip"
+        ).reshape(size.shape)
         mse = jnp.maximum(model.rss, self.floor) * jnp.exp(luck + 1e-3 * model.cost)
         score = self.criterion(
             Candidate(mse, size + 1, self.rows, model.log_det + size * jnp.log(self.rows))
@@ -123,9 +127,8 @@ class CriterionScore(eqx.Module):
 
     def pooled(self, weights: Float[Array, " equations"]) -> Score:
         """One score for all equations together, their errors averaged with `weights`."""
-        score = CriterionScore(
-            jnp.sum(self.rows), weights @ self.floor, jnp.sum(self.terms), self.criterion
-        )
+        terms = len(weights) * (self.luck.shape[-1] - 1)
+        score = CriterionScore.of(jnp.sum(self.rows), weights @ self.floor, terms, self.criterion)
         return lambda each: score(
             Summary(weights @ each.rss, *(jnp.sum(field) for field in each[1:]))
         )
@@ -148,9 +151,8 @@ def _relations(
     library: Float[Array, "terms terms"], noise: ArrayLike
 ) -> Float[Array, "relations terms"]:
     """Express the first columns that earlier ones explain to within noise by those earlier ones."""
-    identity = jnp.eye(len(library), dtype=library.dtype)
     remainder = jnp.diagonal(library)
-    combinations = remainder[:, None] * solve_triangular(library, identity, lower=True)
+    combinations = remainder[:, None] * lower_inverse(library)
     blur = root(jnp.sum((combinations * noise) ** 2, axis=1))
     dependent = jnp.abs(remainder) < jnp.clip(2 * blur, max(1e-5, 10 * tolerance(library)), 0.03)
     first = dependent & (jnp.cumsum(dependent) == 1 + jnp.arange(RELATIONS_KEPT)[:, None])
@@ -161,7 +163,7 @@ def score_for(rows: Rows, factor: Factor, criterion: Criterion) -> CriterionScor
     """The criterion's score of each equation on these rows."""
     each = jnp.ones_like(factor.target_norms)
     floor = (jnp.asarray(rows.floor) / factor.target_norms) ** 2 + (3 * tolerance(each)) ** 2
-    score = CriterionScore(each * rows.count, floor, each * len(rows.columns), criterion)
+    score = CriterionScore.of(each * rows.count, floor, len(rows.columns), criterion)
     return jax.lax.stop_gradient(score)
 
 
@@ -173,8 +175,6 @@ def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSear
     subsets = jax.vmap(Subset.of)(factor.problems, support)
     variance = divide(subsets.rss, jnp.maximum(score.rows - jnp.sum(support, axis=1), 1))
     likeness = jax.vmap(lambda subset: subset.likeness)(subsets) * rules.allowed[:, None]
-    # The zero makes this wait for the search. Two batched LAPACK calls at once can deadlock a CPU.
-    library = factor.problems[0, :-1, :-1] + 0 * subsets.dual[0, 0, 0]
     none = jnp.zeros(0, variance.dtype)
     return Fit(
         coefficients=refit(rows.columns, rows.targets, factor, subsets).T,
@@ -191,7 +191,9 @@ def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSear
         rivals=Rivals.of(jax.vmap(neighbour_scores)(subsets, rules, score)),
         lookalike=jnp.argmax(likeness, axis=2).astype(jnp.int32).T,
         likeness=jnp.max(likeness, axis=2).T,
-        relations=_relations(library, jax.lax.stop_gradient(rows.column_noise)),
+        relations=_relations(
+            factor.problems[0, :-1, :-1], jax.lax.stop_gradient(rows.column_noise)
+        ),
         parameters=none,
         parameter_errors=none,
     ).failing_unless(True)

@@ -7,10 +7,10 @@ from typing import ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from .arrays import epsilon
+from .lapack import lower_inverse
 from .least_squares import Factor, Subset
 
 
@@ -101,15 +101,14 @@ def descend(
 
 
 def _products(vectors: Float[Array, "... m n"]) -> tuple[Array, Array]:
-    """Each vector's squared length and its inner product with the last, which is left out."""
-    heads, last = vectors[..., :-1, :], vectors[..., -1:, :]
-    return jnp.sum(heads**2, axis=-1), jnp.sum(heads * last, axis=-1)
+    """Each vector's squared length, and its inner product with the last."""
+    return jnp.sum(vectors**2, axis=-1), jnp.matvec(vectors, vectors[..., -1, :])
 
 
 def _deflate(vectors: Float[Array, "m n"], index: Int[Array, ""]) -> Float[Array, "m n"]:
     """One step of modified Gram–Schmidt: take the direction of one vector out of all of them."""
-    pivot = vectors[index]
-    return vectors - jnp.sum(vectors * pivot, axis=1, keepdims=True) * (pivot / jnp.sum(pivot**2))
+    overlaps = vectors @ vectors[index]
+    return vectors - (overlaps / overlaps[index])[:, None] * vectors[index]
 
 
 def eliminate(
@@ -122,34 +121,26 @@ def eliminate(
     """
     terms = len(problem) - 1
     library, target = problem[:-1, :-1], problem[-1]
-    dual = solve_triangular(library, jnp.eye(terms, dtype=problem.dtype), lower=True).T
+    dual = lower_inverse(library).T
 
     def drop(state: tuple, _: None) -> tuple:
-        vectors, support, now = state
-        variance, coefficient = _products(vectors)
-        variance = jnp.where(support, variance, 1)
-        rise = coefficient**2 / variance
-        trial = Summary(
-            now.rss + rise, now.size - 1, now.cost - rules.cost, now.log_det + jnp.log(variance)
-        )
+        vectors, support, rss = state
+        variance, coefficient = (each[:-1] for each in _products(vectors))
+        rise = coefficient**2 / jnp.where(support, variance, 1)
         # Forbidden terms go first and required ones last. Ties go against the costlier term.
-        key = jnp.where(rules.allowed, rise / now.rss - 1e-3 * rules.cost, -jnp.inf)
+        key = jnp.where(rules.allowed, rise / rss - 1e-3 * rules.cost, -jnp.inf)
         key = jnp.where(rules.required, jnp.finfo(key.dtype).max, key)
         index = jnp.argmin(jnp.where(support, key, jnp.inf))
-        after = Summary(trial.rss[index], trial.size, trial.cost[index], trial.log_det[index])
-        support = support & (jnp.arange(terms) != index)
-        return (_deflate(vectors, index), support, after), (support, after)
+        support, rss = support & (jnp.arange(terms) != index), rss + rise[index]
+        return (_deflate(vectors, index), support, rss), (support, rss, variance[index])
 
-    log_det = jnp.sum(jnp.log(jnp.diagonal(library) ** 2))
-    full = (
-        jnp.ones(terms, bool),
-        Summary(target[-1] ** 2, jnp.array(terms), jnp.sum(rules.cost), log_det),
-    )
+    full = jnp.ones(terms, bool), target[-1] ** 2
     start = (jnp.concatenate([dual, target[None, :-1]]), *full)
-    path = jax.lax.scan(drop, start, length=terms, reverse=True)[1]
-    supports, summaries = jax.tree.map(
-        lambda rest, last: jnp.concatenate([rest, last[None]]), path, full
-    )
+    *path, variances = jax.lax.scan(drop, start, length=terms, reverse=True)[1]
+    supports, rss = (jnp.concatenate([rest, last[None]]) for rest, last in zip(path, full))
+    # Each term multiplies the determinant by one over its variance in the model that it joins.
+    log_det = jnp.append(0, -jnp.cumsum(jnp.log(variances)))
+    summaries = Summary(rss, jnp.arange(terms + 1), supports @ rules.cost, log_det)
     lawful = jnp.all(supports == rules.enforce(supports), axis=1)
     return supports, jnp.where(lawful, score(summaries), jnp.inf)
 
@@ -167,10 +158,9 @@ def _grow(
     """Extend every model of `size` terms by every term, and keep the best distinct ones."""
     width, terms = beam.supports.shape
     members = beam.supports.astype(beam.vectors.dtype)
-    novelty, alignment = _products(beam.vectors)
-    novelty = jnp.where(beam.supports, 1, novelty)
-    rss = jnp.sum(beam.vectors[:, -1] ** 2, axis=1, keepdims=True)
-    rss = jnp.maximum(rss - alignment**2 / novelty, epsilon(rss) * rss)
+    squares, alignment = _products(beam.vectors)
+    novelty, rss = jnp.where(beam.supports, 1, squares[:, :-1]), squares[:, -1:]
+    rss = jnp.maximum(rss - alignment[:, :-1] ** 2 / novelty, epsilon(rss) * rss)
     log_det = beam.log_det[:, None] + jnp.log(novelty)
     scores = score(Summary(rss, size + 1, (members @ rules.cost)[:, None] + rules.cost, log_det))
 

@@ -1,15 +1,15 @@
 """Noise estimates, Whittaker–Henderson smoothing and finite differences on a uniform grid."""
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.fft import dctn, idctn
 from jaxtyping import Array, ArrayLike, Float
 
-from .arrays import divide, magnitude, root
+from .arrays import divide, magnitude, root, total
 from .stencils import Nodes
 
 DIFFERENCE_ORDER = 6
@@ -25,11 +25,11 @@ def robust_variance(
     Squares are clipped at nine times the running estimate, three times over, which does the job
     of a median without a sort. The clip costs a Gaussian 0.5% of its variance.
     """
-    total = jnp.sum(counted, axis=-1)
-    variance = jnp.pi / 2 * divide(jnp.sum(counted * root(squares), axis=-1), total) ** 2
+    count = jnp.sum(counted, axis=-1)
+    variance = jnp.pi / 2 * divide(jnp.sum(counted * root(squares), axis=-1), count) ** 2
     for _ in range(3):
         clipped = jnp.minimum(squares, 9 * variance[..., None])
-        variance = divide(jnp.sum(counted * clipped, axis=-1), 0.995 * total)
+        variance = divide(jnp.sum(counted * clipped, axis=-1), 0.995 * count)
     return variance
 
 
@@ -48,55 +48,50 @@ def estimate_noise(x: ArrayLike, axis: int = 0) -> Float[Array, "..."]:
     return unit * root(robust_variance(squares, jnp.ones_like(squares)) / gain)
 
 
-def _roughness(shape: Sequence[int], dtype: jnp.dtype) -> Float[Array, "*grid"]:
-    """Eigenvalues of minus the discrete Laplacian with reflecting ends: Σ 4 sin²(πk / 2n)."""
-    axes = [4 * jnp.sin(jnp.pi * jnp.arange(n, dtype=dtype) / (2 * n)) ** 2 for n in shape]
-    return sum(jnp.meshgrid(*axes, indexing="ij", sparse=True), jnp.zeros((), dtype))
+def _roughness(grid: Sequence[int], periodic: bool) -> list[np.ndarray]:
+    """Each axis's part of the eigenvalues of minus the discrete Laplacian, 4 sin²(angle)."""
+    angles = [np.fft.rfftfreq(n) if periodic else np.arange(n) / (2 * n) for n in grid]
+    return [4 * np.sin(np.pi * each) ** 2 for each in np.ix_(*angles)]
 
 
 def _cross_validated_cutoff(
-    power: Float[Array, "channels n"], roughness: Float[Array, " n"], lowest: float, order: int
+    power: Float[Array, "channels n"], roughness: Float[np.ndarray, " n"], lowest: float, order: int
 ) -> Float[Array, " channels"]:
     """The roughness at which the gain is a half, by generalised cross-validation."""
     # Binning the spectrum first makes trying many strengths cost no more than trying one.
-    low, high = math.log(lowest), math.log(16.0)
-    position = (jnp.log(jnp.maximum(roughness, lowest)) - low) / (high - low)
-    bins = jnp.minimum(position * _SPECTRUM_BINS, _SPECTRUM_BINS - 1).astype(jnp.int32)
-    table = jnp.stack([jnp.ones_like(roughness), roughness, *power], axis=1)
-    sums = jax.ops.segment_sum(table, bins, _SPECTRUM_BINS)
-    count, centre = sums[:, 0], divide(sums[:, 1], sums[:, 0])
+    edges = np.geomspace(lowest, 16, _SPECTRUM_BINS + 1)[1:-1]
+    bins = np.digitize(roughness, edges).astype(np.int8)
+    count, sums = (np.bincount(bins, each, _SPECTRUM_BINS) for each in (None, roughness))
     # Far above the highest roughness the smoother changes nothing, as clean data needs.
-    cutoffs = jnp.exp(jnp.linspace(low, math.log(256.0), _STRENGTHS, dtype=power.dtype))
-    removed = 1 - 1 / (1 + (centre / cutoffs[:, None]) ** order)
-    removed = divide(removed, (removed @ count)[:, None])
-    return cutoffs[jnp.argmin(removed**2 @ sums[:, 2:], axis=0)]
-
-
-def _cosine_spectrum(x: Float[Array, "channels *grid"]) -> tuple[Array, Callable[[Array], Array]]:
-    """The DCT of each channel, up to a phase and a common scale, and the inverse transform."""
-    if x.ndim > 2:
-        axes = range(1, x.ndim)
-        return dctn(x, axes=axes, norm="ortho"), functools.partial(idctn, axes=axes, norm="ortho")
-    # A filter has no use for the phases, which take most of the time. Mirroring doubles the size
-    # for each axis, so it pays only along one.
-    n = x.shape[1]
-    spectrum = jnp.fft.rfft(jnp.concatenate([x, x[:, ::-1]], axis=1))[:, :n]
-    return spectrum, lambda filtered: jnp.fft.irfft(filtered, 2 * n)[:, :n]
+    cutoffs = np.geomspace(lowest, 256, _STRENGTHS)
+    ratios = (sums / np.maximum(count, 1) / cutoffs[:, None]) ** order
+    removed = ratios / (1 + ratios)
+    losses = jnp.asarray((removed / (removed @ count)[:, None]) ** 2, power.dtype)
+    best = jnp.argmin(losses @ jax.ops.segment_sum(power.T, bins, _SPECTRUM_BINS), axis=0)
+    return jnp.asarray(cutoffs, power.dtype)[best]
 
 
 def smooth_channels(
-    x: Float[Array, "channels *grid"], order: int, cutoff: Array | None = None
+    x: Float[Array, "channels *grid"],
+    order: int,
+    cutoff: Array | None = None,
+    periodic: bool = False,
 ) -> Float[Array, "channels *grid"]:
-    """Smooth each channel over all of its grid, with gain 1 / (1 + (Λ / cutoff) ** order)."""
-    grid = x.shape[1:]
-    spectrum, inverse = _cosine_spectrum(x)
-    roughness = _roughness(grid, x.dtype)
+    """Smooth each channel over all of its grid, with gain 1 / (1 + (Λ / cutoff) ** order).
+
+    The ends reflect, unless the grid is one `periodic` axis, which is several times quicker.
+    """
+    grid, axes = x.shape[1:], range(1, x.ndim)
+    spectrum = jnp.fft.rfft(x) if periodic else dctn(x, axes=axes, norm="ortho")
+    parts = _roughness(grid, periodic)
     if cutoff is None:
-        flat = jnp.abs(jax.lax.stop_gradient(spectrum)).reshape(len(x), -1)
-        power = (flat / magnitude(flat)[:, None]) ** 2
-        cutoff = _cross_validated_cutoff(power, roughness.ravel(), (2 / max(grid)) ** 2, order)
-    gain = 1 / (1 + (roughness / cutoff.reshape(-1, *[1] * len(grid))) ** order)
-    return inverse(spectrum * gain)
+        flat = jax.lax.stop_gradient(spectrum).reshape(len(x), -1)
+        flat /= magnitude(x.reshape(len(x), -1))[:, None]
+        power = flat.real**2 + flat.imag**2
+        cutoff = _cross_validated_cutoff(power, np.ravel(sum(parts)), (2 / max(grid)) ** 2, order)
+    roughness = total(jnp.asarray(part, x.dtype) for part in parts)
+    spectrum *= 1 / (1 + (roughness / cutoff.reshape(-1, *[1] * len(grid))) ** order)
+    return jnp.fft.irfft(spectrum, *grid) if periodic else idctn(spectrum, axes=axes, norm="ortho")
 
 
 def smooth(

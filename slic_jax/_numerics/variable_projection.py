@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from .arrays import epsilon, magnitude, root
 from .chart import RowsAt
+from .lapack import inverse
 from .least_squares import Factor, Subset, refit, tolerance
 
 _MOST_STEPS = 30
@@ -30,7 +31,7 @@ class Linearisation(NamedTuple):
     @property
     def covariance(self) -> Float[Array, "parameters parameters"]:
         """The inverse of the information, in which no variance exceeds the square of the range."""
-        return jnp.linalg.inv(_damped(self.information, 1))
+        return inverse(_damped(self.information, 1))
 
     @property
     def carried_errors(self) -> Float[Array, "equations terms"]:
@@ -126,4 +127,4 @@ def _solve_among(free: Bool[Array, " n"], matrix: Array, vector: Array) -> Float
     """Solve the damped system in the free coordinates, and give zero in the others."""
     identity = jnp.eye(len(free), dtype=matrix.dtype)
     kept = jnp.where(free & free[:, None], _damped(matrix, _DAMPING), identity)
-    return jnp.linalg.inv(kept) @ (free * vector)
+    return inverse(kept) @ (free * vector)

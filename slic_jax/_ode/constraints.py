@@ -110,10 +110,12 @@ class Constraints(eqx.Module):
         """L δ: how each identity's defect responds to a change of the states."""
         frame = self.frame
         moved = (
-            change if frame.slope is None else jnp.concatenate([change, frame.slope.apply(change)])
+            change
+            if frame.clock.slope is None
+            else jnp.concatenate([change, frame.clock.slope.apply(change)])
         )
         rates = total(slope * each for slope, each in zip(self.jacobian, moved))
-        return frame.difference.apply(change) - frame.integral.apply(rates)
+        return frame.clock.difference.apply(change) - frame.clock.integral.apply(rates)
 
     def covariance(
         self,
@@ -129,11 +131,13 @@ class Constraints(eqx.Module):
 
         tests = splines.matrix(self.noise.dtype)[:, None, :, None]
         jacobian = splines.framed(self.jacobian).transpose(2, 1, 0, 3)[:, None, :, None]
-        integral = through(frame.integral, tests)
+        integral = through(frame.clock.integral, tests)
         own = jnp.eye(states, dtype=tests.dtype)[:, None, :, None]
-        operator = own * through(frame.difference, tests) - integral * jacobian[..., :states, :]
-        if frame.slope is not None:
-            operator -= through(frame.slope, integral * jacobian[..., states : 2 * states, :])
+        operator = (
+            own * through(frame.clock.difference, tests) - integral * jacobian[..., :states, :]
+        )
+        if frame.clock.slope is not None:
+            operator -= through(frame.clock.slope, integral * jacobian[..., states : 2 * states, :])
         spread = splines.framed(root(self.noise)).swapaxes(0, 1)[:, None, None, None]
         operator = (operator * spread)[..., inner].reshape(len(operator), 2 * size, -1)
         products = operator @ operator.swapaxes(1, 2)

@@ -1,69 +1,37 @@
 """The entry points for ODEs."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._edge import arguments
 from .._edge.knowledge import Libraries, TermNames, TermValues, basis_and_prior
-from .._edge.precision import kernel, namespace, precision_for
-from .._numerics.arrays import magnitude
+from .._edge.precision import kernel, precision_for
 from .._numerics.criteria import Criterion
-from .._numerics.prior import Prior
-from .._numerics.regression import Fit
-from .._numerics.search import AbstractSearch, BestSubset
-from .._numerics.thresholding import ThresholdSweep
+from .._numerics.search import AbstractSearch
 from .._pointwise.fitting import fit_points, paired
+from .._runs.failure import require_success
+from .._runs.reading import Measurements, read
+from .._runs.record import Record, pack
 from .._terms.basis import Basis, bind
 from .._terms.library import Library, Polynomial
-from .failure import require_success
-from .frame import Frame
-from .joint import refine
-from .mending import Repairs, mend
+from .clock import Clock
 from .model import ODEModel
-from .reading import Measurements, read
-from .record import Record, pack
+from .pipeline import Task, fit_record, fit_replicates
 from .weak import WeakForm
 
 _MOST_GIGABYTES = 16
 
 
-@kernel(static=("order", "paper", "criterion"))
-def _weak_fit(
-    record: Record,
-    basis: Basis,
-    prior: Prior,
-    search: AbstractSearch,
-    order: int,
-    paper: bool,
-    criterion: Criterion,
-) -> tuple[Fit, Float[Array, " variables"], WeakForm]:
-    form = WeakForm.of(Frame.of(record, basis, order), paper)
-    frame = form.frame
-    scales = (magnitude(frame.variables(form.smooth) * frame.valid) * frame.variable_units)[
-        : order * len(frame.states)
-    ]
-    return form.fit(prior, criterion, search), scales, form
+@dataclass(frozen=True)
+class Replicates:
+    """An `x` for which `discover` gives a stack of models, from the weak form alone."""
 
-
-def _pipeline(
-    record: Record,
-    basis: Basis,
-    prior: Prior,
-    search: AbstractSearch,
-    order: int,
-    method: str,
-    criterion: Criterion,
-) -> tuple[Fit, Float[Array, " variables"], Repairs]:
-    """The stages in turn. On concrete data, only those that it needs are compiled."""
-    record, repairs = mend(record)
-    fit, scales, form = _weak_fit(record, basis, prior, search, order, method == "paper", criterion)
-    return refine(form, fit, prior, criterion) if method == "auto" else fit, scales, repairs
-
-
-_traced_pipeline = kernel(_pipeline, static=("order", "method", "criterion"))
+    stack: np.ndarray
 
 
 def _require_room(data: Measurements, terms: int, joint: bool) -> None:
@@ -127,16 +95,15 @@ def discover(
         otherwise it raises an error that names the cause.
     """
     method = arguments.one_of(method, arguments.METHODS, "method")
-    order, criterion = arguments.derivative_order(order), arguments.criterion_from(criterion)
-    if search is None:
-        search = ThresholdSweep() if method == "paper" else BestSubset()
-    search = arguments.search_from(search)
+    order = arguments.derivative_order(order)
+    criterion, search = arguments.selection(criterion, search, method)
     if derivatives is not None and order != 1:
         raise ValueError(
             "derivatives are first derivatives, so order must be 1. Add the velocities to x as "
             "states."
         )
-    data = read(x, t, names, inputs, weights)
+    stack = x.stack if isinstance(x, Replicates) else None
+    data = read(x if stack is None else stack[0], t, names, inputs, weights)
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)
     basis, prior = basis_and_prior(
         library, data.scope(order), list(zip(data.names, equations)), require, forbid, fix, known
@@ -145,18 +112,24 @@ def discover(
         None if derivatives is None else paired(data, derivatives, "derivatives", len(data.names))
     )
     _require_room(data, len(basis.terms), joint=method == "auto" and points is None)
-    operands = data.runs, points, search, basis.captured()
-    with precision_for(operands) as precision:
-        if points is None:
-            record, prior = precision.cast((pack(data.runs, len(data.names)), prior))
-            pipeline = _traced_pipeline if namespace(operands) is jnp else _pipeline
-            fit, scales, repairs = pipeline(record, basis, prior, search, order, method, criterion)
+    states = len(data.names)
+    with precision_for(data.runs, points, criterion, search, basis.captured()) as precision:
+        task = Task(basis, precision.cast(prior), criterion, search)
+        if points is not None:
+            fit, scales, repairs = fit_points(precision.cast(points), *task)
+            scales = scales[:states]
+        elif stack is None:
+            record = precision.cast(pack(data.runs, states))
+            fit, scales, repairs = fit_record(record, task, order, method)
         else:
-            fit, scales, repairs = fit_points(
-                *precision.cast((points, prior)), basis, criterion, search
+            stack = stack.reshape(len(stack), data.given, -1, states)[:, data.kept]
+            stack, runs = precision.cast((stack, data.runs))
+            steps = pack(runs, states).steps
+            fit, scales, repairs = fit_replicates(
+                stack, runs, steps, Clock.of(steps, order), task, method == "paper"
             )
-            scales = scales[: len(data.names)]
-        require_success(fit, basis, data)
+        if stack is None:
+            require_success(fit, basis, data)
         return precision.hand_back(
             ODEModel(fit, basis, equations, data.remarks, repairs, data.names, order, scales)
         )
@@ -176,7 +149,7 @@ class WeakRows(NamedTuple):
 def _weak_rows(
     record: Record, basis: Basis, half_width: Array | None, order: int, paper: bool
 ) -> tuple:
-    form = WeakForm.of(Frame.of(mend(record)[0], basis, order), paper, half_width)
+    form = WeakForm.of_record(record, basis, order, paper, half_width)
     width = jnp.sum(form.windows.kernel > 0) + 2
     return (
         form.columns(jnp.zeros(0)).T,

@@ -1,19 +1,24 @@
 """The joint fit of states and coefficients: set it up from the weak form's fit, and report it."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._edge.precision import kernel
+from .._edge.precision import kernel, namespace
 from .._numerics.arrays import log, magnitude, quantised
 from .._numerics.criteria import Candidate, Criterion
 from .._numerics.loops import only_if, select
 from .._numerics.prior import Prior
 from .._numerics.regression import NEGLIGIBLE, Fit, Rivals
 from .._numerics.search import Rules
+from .._runs.record import Record
+from .._terms.basis import Basis
+from .clock import Clock
 from .constraints import Splines
+from .frame import Frame
 from .joint_step import Estimate, JointProblem
 from .noise import noise_profile, unresolved_factor
 from .schedule import Outcome, Schedule
@@ -62,14 +67,23 @@ def _criterion_charge(
     return at(k + 1) - at(k)
 
 
-@kernel(static=("criterion", "stride"))
-def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit: Fit) -> Fit:
+@kernel(static=("stride",))
+def _refine(
+    record: Record,
+    clock: Clock,
+    basis: Basis,
+    states: Float[Array, "states n"],
+    prior: Prior,
+    criterion: Criterion,
+    stride: int,
+    fit: Fit,
+) -> Fit:
     fixed = jnp.asarray(prior.fixed)
-    frame, states, measured = form.frame, form.smooth, jnp.ones_like(form.frame.steps, bool)
+    frame, measured = Frame.of(record, clock, basis), jnp.ones_like(clock.steps, bool)
     noise, typical_noise = noise_profile(frame)
     unresolved = unresolved_factor(frame, typical_noise)
-    samples, frequency = jnp.sum(frame.valid), frequencies(frame, states)[0]
-    information = samples * jnp.mean(frame.spread(states) / typical_noise)
+    samples, frequency = jnp.sum(frame.clock.valid), frequencies(frame, states)[0]
+    information = samples * jnp.mean(frame.clock.spread(states) / typical_noise)
     if stride == 1:
         # A coarse record gets an unmeasured state between each two samples, which the equations
         # fill in. That cuts the quadrature error 64-fold.
@@ -77,16 +91,18 @@ def _refine(form: WeakForm, prior: Prior, criterion: Criterion, stride: int, fit
             jnp.broadcast_arrays(at_samples, value), -1
         ).reshape(*at_samples.shape[:-1], -1)
         noise, measured = between(noise, _UNMEASURED * noise), between(measured, False)
-        frame, states, frequency = frame.halved(), frame.with_midpoints(states), frequency / 2
+        frame, states, frequency = frame.halved(), frame.clock.with_midpoints(states), frequency / 2
 
     term_units = magnitude(frame.library(frame.variables(states), fit.parameters))
     units = frame.rate_units[:, None] / term_units
     problem = JointProblem(
         frame=frame,
-        splines=Splines(stride, frame.order, len(states)),
+        splines=Splines(stride, frame.clock.order, len(states)),
         measured=measured,
         noise=noise,
-        slack=(typical_noise * frequency ** (2 * frame.order))[:, None] * frame.valid * frame.steps,
+        slack=(typical_noise * frequency ** (2 * frame.clock.order))[:, None]
+        * frame.clock.valid
+        * frame.clock.steps,
         shortlist=_shortlist(fit, prior.rules()),
         term_units=term_units,
         fixed=fixed / units,
@@ -159,18 +175,32 @@ def _strides(samples: int) -> dict[int, float]:
     return strides | {min(strides): jnp.inf}
 
 
-@kernel
-def _wanted_strides(form: WeakForm, fit: Fit) -> list[Bool[Array, ""]]:
+class Start(NamedTuple):
+    """What the joint fit takes from the weak form, besides its fit."""
+
+    states: Float[Array, "states n"]
+    strides: Bool[Array, " strides"]
     """A flag for each possible stride, true for the widest that resolves the signal."""
-    fastest = frequencies(form.frame, form.smooth)[1]
-    resolves = [fastest <= highest for highest in _strides(len(form.frame.steps)).values()]
-    return [
-        fit.ok & own & ~wider for own, wider in zip(resolves, [*resolves[1:], jnp.array(False)])
-    ]
+
+    @staticmethod
+    def of(form: WeakForm, fit: Fit) -> "Start":
+        fastest = frequencies(form.frame, form.smooth)[1]
+        resolves = fastest <= jnp.array([*_strides(form.smooth.shape[1]).values()], fastest.dtype)
+        return Start(form.smooth, fit.ok & resolves & ~jnp.append(resolves[1:], False))
 
 
-def refine(form: WeakForm, fit: Fit, prior: Prior, criterion: Criterion) -> Fit:
+def refine(
+    record: Record,
+    clock: Clock,
+    basis: Basis,
+    start: Start,
+    fit: Fit,
+    prior: Prior,
+    criterion: Criterion,
+) -> Fit:
     """Improve the weak form's `fit` by fitting states and coefficients together."""
-    for stride, wanted in zip(_strides(len(form.frame.steps)), _wanted_strides(form, fit)):
-        fit = only_if(wanted, functools.partial(_refine, form, prior, criterion, stride), fit)
+    stage = functools.partial(_refine, record, clock, basis, start.states, prior, criterion)
+    flags = namespace(start.strides).asarray(start.strides)
+    for stride, wanted in zip(_strides(len(record.steps)), flags):
+        fit = only_if(wanted, functools.partial(stage, stride), fit)
     return fit

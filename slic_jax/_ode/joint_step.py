@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._numerics.arrays import divide, root, shifts
+from .._numerics.arrays import divide, inner_products, root, shifts
 from .._numerics.banded import BandedRoot, whiten
 from .._numerics.coupled import Evidence, choose_coupled
 from .._numerics.least_squares import Factor, Subset, refit
 from .._numerics.regression import Rivals
 from .._numerics.search import Rules, neighbour_scores
+from .clock import QUADRATURE_ERROR
 from .constraints import Constraints, Splines
-from .frame import QUADRATURE_ERROR, Frame
+from .frame import Frame
 
 # Fixed signs that stand in for white noise, to measure what pure noise would look like.
 _PROBES = np.random.default_rng(0).choice([-1.0, 1.0], (4, 4099))
@@ -114,16 +115,16 @@ class JointProblem(eqx.Module):
         )
 
         own_slack = self.slack * slack_level[:, None]
-        error = (QUADRATURE_ERROR * frame.roughness.apply(rates)) ** 2
+        error = (QUADRATURE_ERROR * frame.clock.roughness.apply(rates)) ** 2
         known_slack = sum(shifts(error, range(-1, 2))) / 3 + frame.input_variance(jacobian)
         constraints = Constraints(
             frame,
             self.splines,
             jacobian,
             self.noise * noise_level[:, None],
-            own_slack + frame.valid * known_slack,
+            own_slack + frame.clock.valid * known_slack,
         )
-        defect = frame.difference.apply(now.states) - frame.integral.apply(rates)
+        defect = frame.clock.difference.apply(now.states) - frame.clock.integral.apply(rates)
         data = jnp.where(self.measured, frame.states, now.states)
         target = defect + constraints.apply(data - now.states)
         root_covariance, columns, target = self._whitened(
@@ -139,7 +140,7 @@ class JointProblem(eqx.Module):
             jax.lax.stop_gradient(current / factor.units[0]) @ problem[:-1]
         )
         spare = jnp.maximum(
-            states * jnp.sum(frame.valid * self.measured) / self.splines.stride
+            states * jnp.sum(frame.clock.valid * self.measured) / self.splines.stride
             - jnp.sum(rules.allowed),
             0,
         )
@@ -183,7 +184,7 @@ class JointProblem(eqx.Module):
         )
         new_rates = self.all_coefficients(found) @ library + jnp.tensordot(shift, by_parameter, 1)
         fitted = data - constraints.noise * pulls[0]
-        defect = defect - frame.integral.apply(new_rates - rates)
+        defect = defect - frame.clock.integral.apply(new_rates - rates)
 
         moved = self._without_ripple(constraints, now.states, fitted, defect)
 
@@ -197,7 +198,9 @@ class JointProblem(eqx.Module):
             chi_squared=jnp.sum(residual**2),
             movement=jnp.max(divide(jnp.abs(change), errors)),
             reads=jnp.any(
-                jacobian[: frame.order * states].reshape(frame.order, states, states, -1),
+                jacobian[: frame.clock.order * states].reshape(
+                    frame.clock.order, states, states, -1
+                ),
                 axis=(0, 3),
             ),
             noise_ratio=(noise_use[0] + 2) / (jnp.mean(noise_use[1:], axis=0) + 2),
@@ -214,7 +217,7 @@ class JointProblem(eqx.Module):
         self, constraints: Constraints, library: Array, by_parameter: Array, target: Array
     ) -> tuple[BandedRoot, Float[Array, "columns rows"], Float[Array, " rows"]]:
         """One regression for all equations, with independent rows of unit variance."""
-        states, integral = len(target), self.frame.integral
+        states, integral = len(target), self.frame.clock.integral
         coupled = jnp.concatenate([integral.apply(by_parameter), target[None]])
         rows = self.splines.rows(jnp.concatenate([integral.apply(library), *coupled]))
         blocks, terms = len(rows), len(library)
@@ -241,7 +244,7 @@ class JointProblem(eqx.Module):
             jnp.asarray(_PROBES, residual.dtype), -(-len(residual) // _PROBES.shape[1])
         )[:, : len(residual)]
         probes -= jax.lax.stop_gradient(
-            probes @ unit_columns.T @ subset.dual @ subset.dual.T @ unit_columns
+            inner_products(probes, unit_columns) @ subset.dual @ subset.dual.T @ unit_columns
         )
         stacked = jnp.concatenate([residual[None], probes]).reshape(
             1 + len(probes), len(root_covariance.below), -1
@@ -265,12 +268,12 @@ class JointProblem(eqx.Module):
         bound = 4 * root(constraints.noise)
 
         def sweep(states: Array, _: None) -> tuple[Array, None]:
-            missed = (defect + constraints.apply(states - before)) * frame.steps ** (
-                frame.order - 1
+            missed = (defect + constraints.apply(states - before)) * frame.clock.steps ** (
+                frame.clock.order - 1
             )
             return jnp.clip(
                 states - self.splines.ripple(missed), fitted - bound, fitted + bound
             ), None
 
         # Each sweep leaves the share of the ripple that feeds back through the right side.
-        return jax.lax.scan(sweep, fitted, length=2 * frame.order + 1)[0]
+        return jax.lax.scan(sweep, fitted, length=2 * frame.clock.order + 1)[0]

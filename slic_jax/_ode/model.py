@@ -10,10 +10,8 @@ from jaxtyping import Array, ArrayLike, Float
 from .._edge.precision import kernel, precision_for
 from .._numerics.arrays import explained_share
 from .._pointwise.model import StateModel
-from .frame import Frame
-from .mending import mend
-from .reading import read
-from .record import Record, pack
+from .._runs.reading import read
+from .._runs.record import Record, pack
 from .weak import WeakForm
 
 if TYPE_CHECKING:
@@ -88,7 +86,7 @@ class ODEModel(StateModel):
 
 @kernel
 def _score(model: ODEModel, record: Record) -> Float[Array, ""]:
-    form = WeakForm.of(Frame.of(mend(record)[0], model.basis, model.order), paper=False)
+    form = WeakForm.of_record(record, model.basis, model.order, paper=False)
     used = jnp.any(model.coefficients != 0, axis=1, keepdims=True)
     columns = jnp.where(used, form.columns(model.fit.parameters), 0)
     predicted = (model.coefficients / form.frame.rate_units).T @ columns

@@ -20,11 +20,11 @@ def noise_profile(frame: Frame) -> tuple[Float[Array, "states n"], Float[Array, 
     Local estimates are shrunk towards the typical value by as much as chance explains their
     scatter, so uniform noise gets a flat profile, and runs with different noise get their own.
     """
-    squares = frame.weights * frame.roughness.apply(frame.states) ** 2
+    squares = frame.weights * frame.clock.roughness.apply(frame.states) ** 2
     kernel = bump(jnp.asarray(_HALF_WIDTH, squares.dtype), _HALF_WIDTH, 2)
-    sums = project(jnp.concatenate([frame.rough_samples[None], squares]), kernel, _STRIDE)
+    sums = project(jnp.concatenate([frame.clock.rough_samples[None], squares]), kernel, _STRIDE)
     count, rounding = sums[0], (10 * tolerance(squares)) ** 2
-    overall = frame.mean_square_roughness(frame.states, frame.weights)[:, None]
+    overall = frame.clock.mean_square_roughness(frame.states, frame.weights)[:, None]
     # Ten samples' worth of the overall level steadies stretches that have few of their own.
     local = jnp.log((sums[1:] + 10 * overall) / (count + 10) + rounding)
     mean = lambda values: divide(jnp.sum(count * values, axis=1, keepdims=True), jnp.sum(count))
@@ -41,8 +41,8 @@ def unresolved_factor(frame: Frame, typical: Float[Array, " states"]) -> Float[A
 
     Noise is as rough everywhere as on average, but a signal seen through gaps is rough in places.
     """
-    squares = frame.weights * frame.roughness.apply(frame.states) ** 2
+    squares = frame.weights * frame.clock.roughness.apply(frame.states) ** 2
     # The geometric mean of a χ² of one degree is 0.28, and it hardly notices a few large values.
-    logs = jnp.sum(frame.rough_samples * jnp.log(squares + 1e-4 * typical[:, None]), axis=1)
-    usual = jnp.exp(divide(logs, jnp.sum(frame.rough_samples))) / 0.28
+    logs = jnp.sum(frame.clock.rough_samples * jnp.log(squares + 1e-4 * typical[:, None]), axis=1)
+    usual = jnp.exp(divide(logs, jnp.sum(frame.clock.rough_samples))) / 0.28
     return jnp.maximum(typical / usual / 4, 1)

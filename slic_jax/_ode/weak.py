@@ -12,7 +12,11 @@ from .._numerics.projection import bump, independent_share, project, similarity,
 from .._numerics.regression import Fit, Rows
 from .._numerics.search import AbstractSearch
 from .._numerics.smoothing import robust_variance
-from .frame import QUADRATURE_ERROR, Frame
+from .._runs.mending import mend
+from .._runs.record import Record
+from .._terms.basis import Basis
+from .clock import QUADRATURE_ERROR, Clock
+from .frame import Frame
 
 _POWER = 4
 # The test function's half-width, in radians of the signal's root-mean-square frequency.
@@ -32,7 +36,7 @@ class Windows(eqx.Module):
     stride: int = eqx.field(static=True)
 
     def __call__(self, values: Float[Array, "... n"]) -> Float[Array, "... rows"]:
-        return self.row_weights * project(self.fade * values, self.kernel, self.stride)
+        return self.row_weights * project(values, self.kernel, self.stride, self.fade)
 
     def noise_power(
         self, variances: Float[Array, "... n"], derivative: int = 0
@@ -53,11 +57,11 @@ def frequencies(
     frame: Frame, smooth: Float[Array, "states n"]
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """Root-mean-square frequencies in radians per sample: over all states, and of the fastest."""
-    spread = frame.spread(smooth)
-    squares = divide(frame.mean((shifts(smooth, range(1, 2))[0] - smooth) ** 2), spread)
+    spread = frame.clock.spread(smooth)
+    squares = divide(frame.clock.mean((shifts(smooth, range(1, 2))[0] - smooth) ** 2), spread)
     # A channel that is constant or mostly noise must not set the frequency for all.
     trust = (spread > (100 * epsilon(spread)) ** 2) * divide(
-        spread, frame.spread(frame.states)
+        spread, frame.clock.spread(frame.states)
     ) ** 2
     fastest = jnp.max(jnp.where(trust >= jnp.max(trust) / 4, squares, 0))
     return root(divide(jnp.sum(trust * squares), jnp.sum(trust))), root(fastest)
@@ -67,18 +71,20 @@ def fitted_windows(
     frame: Frame, smooth: Float[Array, "states n"], half_width: Array | None = None
 ) -> Windows:
     """Test functions about half a period wide, unless a `half_width` in samples is given."""
-    stride = min(max(len(frame.steps) // 400, 1), 4)
-    reach = min(max(len(frame.steps) // 32, 96), 384)
-    distance = frame.distance_to_break()
+    stride = min(max(len(frame.clock.steps) // 400, 1), 4)
+    reach = min(max(len(frame.clock.steps) // 32, 96), 384)
+    distance = frame.clock.distance_to_break
     if half_width is None:
         # Short runs need narrow windows, and every term needs a few independent rows.
-        longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.valid) / 40)
+        longest = jnp.minimum(jnp.max(distance), jnp.sum(frame.clock.valid) / 40)
         wanted = jnp.minimum(
             _RADIANS / jnp.maximum(frequencies(frame, smooth)[0], 1 / reach**2), longest
         )
         half_width = quantised(jnp.clip(wanted, 1.5, reach))
     kernel = bump(half_width, reach, _POWER)
-    fade = frame.valid * jnp.sin(jnp.pi / 2 * jnp.minimum(distance / half_width, 1)) ** 2
+    # Distances are whole numbers, and a table of sines is quicker than one for each sample.
+    rise = jnp.sin(jnp.pi / 2 * jnp.minimum(jnp.arange(reach + 1) / half_width, 1)) ** 2
+    fade = rise[jnp.minimum(distance, reach).astype(jnp.int32)]
     # A row's weight follows the mean variance of the samples under it.
     variance = fade * divide(len(frame.weights), total(frame.weights))
     spread = project(jnp.stack([fade, variance]), kernel, stride)
@@ -89,13 +95,13 @@ def paper_windows(
     frame: Frame, smooth: Float[Array, "states n"], half_width: Array | None = None
 ) -> Windows:
     """The paper's test functions: one at every sample, wholly inside a run, their width by SSIM."""
-    distance, reach = frame.distance_to_break(), _PAPER_HALF_WIDTHS[-1]
+    distance, reach = frame.clock.distance_to_break, _PAPER_HALF_WIDTHS[-1]
 
     def resemblance(half_width: Array) -> Array:
         kernel, inside = bump(half_width, reach, _PAPER_POWER), distance >= half_width
         blurred = project(smooth, kernel / jnp.sum(kernel), 1)
         # A regression does not mind a loss of contrast, so only a change of shape should count.
-        centred = [each - frame.mean(smooth)[:, None] for each in (smooth, blurred)]
+        centred = [each - frame.clock.mean(smooth)[:, None] for each in (smooth, blurred)]
         gain = root(divide(*(jnp.sum(inside * each**2, axis=1, keepdims=True) for each in centred)))
         # SSIM is made for intensities, which are positive.
         return jnp.mean(
@@ -110,8 +116,8 @@ def paper_windows(
         half_width = widest_similar(half_widths, jax.lax.map(resemblance, half_widths))
     return Windows(
         bump(half_width, reach, _PAPER_POWER),
-        frame.valid,
-        (distance >= half_width) * frame.valid,
+        frame.clock.valid,
+        (distance >= half_width) * frame.clock.valid,
         1,
     )
 
@@ -128,8 +134,8 @@ class WeakForm(eqx.Module):
 
     @staticmethod
     def of(frame: Frame, paper: bool, half_width: Array | None = None) -> "WeakForm":
-        smooth = frame.smoothed(frame.states, order=2 if paper else 3)
-        noise = frame.mean_square_roughness(frame.states, frame.weights)
+        smooth = frame.clock.smoothed(frame.states, order=2 if paper else 3)
+        noise = frame.clock.mean_square_roughness(frame.states, frame.weights)
         if not paper:
             # One strength cannot suit spikes, uneven times and uneven weights alike, so no sample
             # is moved further than its own noise could explain.
@@ -140,14 +146,24 @@ class WeakForm(eqx.Module):
             frame,
             smooth,
             noise,
-            windows(frame.difference.apply(smooth if paper else frame.states)),
+            windows(frame.clock.difference.apply(smooth if paper else frame.states)),
             windows,
+        )
+
+    @staticmethod
+    def of_record(
+        record: Record, basis: Basis, order: int, paper: bool, half_width: Array | None = None
+    ) -> "WeakForm":
+        """The form of a record that has yet to be mended."""
+        record = mend(record)[0]
+        return WeakForm.of(
+            Frame.of(record, Clock.of(record.steps, order), basis), paper, half_width
         )
 
     def columns(self, parameters: Array) -> Float[Array, "terms rows"]:
         frame = self.frame
         return self.windows(
-            frame.integral.apply(frame.library(frame.variables(self.smooth), parameters))
+            frame.clock.integral.apply(frame.library(frame.variables(self.smooth), parameters))
         )
 
     def floor(self) -> Float[Array, " states"]:
@@ -157,8 +173,10 @@ class WeakForm(eqx.Module):
         leaves a few large errors that act like independent ones.
         """
         frame = self.frame
-        error = QUADRATURE_ERROR * frame.roughness.apply(jax.lax.stop_gradient(self.smooth))
-        excess = jnp.maximum(error**2 - 12 * robust_variance(error**2, frame.valid)[:, None], 0)
+        error = QUADRATURE_ERROR * frame.clock.roughness.apply(jax.lax.stop_gradient(self.smooth))
+        excess = jnp.maximum(
+            error**2 - 12 * robust_variance(error**2, frame.clock.valid)[:, None], 0
+        )
         return root(jnp.sum(self.windows(error) ** 2, axis=1) + self.windows.noise_power(excess))
 
     def fit(self, prior: Prior, criterion: Criterion, search: AbstractSearch) -> Fit:
@@ -185,11 +203,11 @@ class WeakForm(eqx.Module):
         jacobian = frame.jacobian(variables, fit.parameters, fit.coefficients, windows.stride)
         variance = divide(noise[:, None], frame.weights)
         by_state, by_velocity, _ = jnp.split(
-            (jacobian * frame.steps) ** 2, [len(noise), frame.order * len(noise)]
+            (jacobian * frame.clock.steps) ** 2, [len(noise), frame.clock.order * len(noise)]
         )
         carried = total(by_state * variance[:, None]) + frame.input_variance(jacobian)
-        predicted = windows.noise_power(variance, frame.order) + windows.noise_power(carried)
-        if frame.order == 2:
+        predicted = windows.noise_power(variance, frame.clock.order) + windows.noise_power(carried)
+        if frame.clock.order == 2:
             predicted += windows.noise_power(total(by_velocity * variance[:, None]), 1)
         allowance = root(_ADEQUATE_RATIO * (predicted + floor**2))
-        return fit.judged(allowance * units).failing_unless(jnp.sum(frame.valid) >= 3)
+        return fit.judged(allowance * units).failing_unless(jnp.sum(frame.clock.valid) >= 3)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import divide, epsilon, root
+from .._numerics.lapack import inverse
 from .._numerics.least_squares import norms
 from .weak import Columns
 
@@ -57,15 +57,15 @@ def correct(
 
     def refit(start: Array, free: Array, trust: Array, gradient: Array) -> tuple[Array, Array]:
         both = free & free[:, None]
-        plain = both * cho_solve(cho_factor(jnp.where(both, ridged, identity)), identity)
+        plain = both * inverse(jnp.where(both, ridged, identity))
         noise = trust * ghost_gram[:terms]
-        inverse = jax.lax.fori_loop(1, _STEPS, lambda _, sum_: plain + plain @ noise @ sum_, plain)
-        variances = jnp.sum((inverse @ (ridged + noise)) * inverse, axis=1)
-        return start + inverse @ gradient, root(divide(variances, jnp.diagonal(plain)))
+        series = jax.lax.fori_loop(1, _STEPS, lambda _, sum_: plain + plain @ noise @ sum_, plain)
+        variances = jnp.sum((series @ (ridged + noise)) * series, axis=1)
+        return start + series @ gradient, root(divide(variances, jnp.diagonal(plain)))
 
     # Forming the residual before any product keeps the digits that a Gram matrix would lose.
     bias = lambda c: trust[:, None] * residuals(ghost_gram, c)
     gradients = residuals(real, coefficients) @ real[:terms].T - bias(coefficients)
     coefficients, inflation = jax.vmap(refit)(coefficients, free, trust, gradients)
-    shift = cho_solve(cho_factor(ridged), bias(coefficients).T).T @ real[:terms]
+    shift = bias(coefficients) @ inverse(ridged) @ real[:terms]
     return Correction(coefficients * units, inflation, lengths[terms:, None] * shift)

@@ -11,8 +11,7 @@ from .._edge.precision import is_traced, kernel, namespace, precision_for
 from .._numerics.criteria import Criterion
 from .._numerics.prior import Prior
 from .._numerics.regression import Fit
-from .._numerics.search import AbstractSearch, BestSubset
-from .._numerics.thresholding import ThresholdSweep
+from .._numerics.search import AbstractSearch
 from .._terms.basis import Basis
 from .._terms.library import Polynomial, Scope
 from .derivatives import Derivatives
@@ -67,10 +66,8 @@ def discover_pde(
         known: Whole equations, in the same form.
     """
     method = arguments.one_of(method, arguments.METHODS, "method")
-    order, criterion = arguments.derivative_order(order), arguments.criterion_from(criterion)
-    search = arguments.search_from(
-        search or (ThresholdSweep() if method == "paper" else BestSubset())
-    )
+    order = arguments.derivative_order(order)
+    criterion, search = arguments.selection(criterion, search, method)
     data = read(u, t, grid, names, inputs)
     space = data.runs[0].axes[1:]
     scope = scope_of(data.names + data.inputs, len(space), order)
@@ -82,7 +79,7 @@ def discover_pde(
         if term.derivative.count("t") >= order:
             raise ValueError(f"library: {name} is of as high an order in time as the left side.")
     stacks = stack(data.runs, basis, order)
-    with precision_for(stacks, search, basis.captured()) as precision:
+    with precision_for(stacks, criterion, search, basis.captured()) as precision:
         stacks, prior = precision.cast((stacks, prior))
         gain = ghost_gain(data.missing)
         system = _project(stacks, basis, gain, len(equations), order, method == "paper")
@@ -119,7 +116,7 @@ def _project(
     return System.of(Projector.of(stacks, basis, fields, order, paper, gain))
 
 
-@kernel(static=("criterion", "method"))
+@kernel(static=("method",))
 def _fit(
     system: System,
     prior: Prior,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import epsilon, root
-from .._numerics.criteria import Candidate, Criterion, slic
+from .._numerics.criteria import Candidate, Criterion, Fixed, slic
 from .._numerics.least_squares import norms
 from .._numerics.prior import Prior
 from .._numerics.regression import NEGLIGIBLE, Fit, Rows
@@ -108,7 +108,7 @@ def _capped(criterion: Criterion, charge: Array) -> Criterion:
     drops weak terms, and terms that only work together, however firm the evidence for them. The
     other criteria charge far less, and are left as they are.
     """
-    if criterion is not slic:
+    if criterion != Fixed(slic):
         return criterion
 
     def score(candidate: Candidate) -> Array:

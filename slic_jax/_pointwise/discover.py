@@ -8,8 +8,8 @@ from .._edge.knowledge import Libraries, basis_and_prior
 from .._edge.precision import precision_for
 from .._numerics.criteria import Criterion
 from .._numerics.search import AbstractSearch, BestSubset
-from .._ode.failure import require_success
-from .._ode.reading import Measurements, column_names, read, split_runs
+from .._runs.failure import require_success
+from .._runs.reading import Measurements, column_names, read, split_runs
 from .._terms.library import Polynomial
 from .fitting import Points, fit_points, paired
 from .model import FunctionModel, MapModel, StateModel
@@ -28,9 +28,9 @@ def _discover(
     knowledge: Mapping[str, Any],
 ) -> Kind:
     basis, prior = basis_and_prior(library, data.scope(), equations, **knowledge)
-    options = arguments.criterion_from(criterion), arguments.search_from(search)
+    options = arguments.selection(criterion, search)
     with precision_for(points, search, basis.captured()) as precision:
-        fit, _, repairs = fit_points(*precision.cast((points, prior)), basis, *options)
+        fit, _, repairs = fit_points(*precision.cast((points, basis, prior)), *options)
         require_success(fit, basis, data)
         left_sides = tuple(names[-1] for names in equations)
         return precision.hand_back(kind(fit, basis, left_sides, data.remarks, repairs, data.names))

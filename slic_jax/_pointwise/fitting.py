@@ -15,9 +15,9 @@ from .._numerics.criteria import Criterion
 from .._numerics.prior import Prior
 from .._numerics.regression import NEGLIGIBLE, Fit, Rows
 from .._numerics.search import AbstractSearch
-from .._ode.mending import Repairs
-from .._ode.reading import Measurements, column_names, split_runs, table
-from .._ode.record import Run, padded_length
+from .._runs.mending import Repairs
+from .._runs.reading import Measurements, column_names, split_runs, table
+from .._runs.record import Run, padded_length
 from .._terms.basis import Basis
 
 
@@ -82,9 +82,9 @@ def _patternless(
     return jnp.all(significance < 3.5, axis=1)
 
 
-@kernel(static=("criterion",))
+@kernel
 def fit_points(
-    points: Points, prior: Prior, basis: Basis, criterion: Criterion, search: AbstractSearch
+    points: Points, basis: Basis, prior: Prior, criterion: Criterion, search: AbstractSearch
 ) -> tuple[Fit, Float[Array, " variables"], Repairs]:
     """The fit, the size of each variable, and a count of the samples dropped for missing cells."""
     complete = ~jnp.any(jnp.isnan(jnp.concatenate([points.variables, points.targets])), axis=0)

@@ -13,8 +13,8 @@ from .._edge import arguments
 from .._edge.precision import kernel, precision_for
 from .._model.model import Model
 from .._numerics.arrays import explained_share
-from .._ode.mending import Repairs
-from .._ode.reading import signal
+from .._runs.mending import Repairs
+from .._runs.reading import signal
 from .._terms.expression import symbols
 from .._terms.parsing import suggestion
 

@@ -24,6 +24,8 @@ from .expression import (
 from .library import Library, Parameter, Scope, Term, check_size
 from .parsing import suggestion
 
+_MOST_MASKED = 16
+
 
 def name_of(term: Term) -> str:
     """The term's spelling: `x*y`, `u_xx`, `(u**2)_x`."""
@@ -103,12 +105,19 @@ class Basis:
         """Each term's product, before any derivative, at the given values of the variables."""
         values = {**variables, **{p.name: parameters[i] for i, p in enumerate(self.parameters)}}
         like = jnp.broadcast_arrays(*variables.values())[0]
-        # Products are gathered from a table of factors, so the program does not grow with them.
         factors, table = self._factor_table
-        stacked = jnp.stack(
-            [jnp.broadcast_to(interpret(f, values), like.shape).astype(like.dtype) for f in factors]
-        )
-        return functools.reduce(jnp.multiply, (stacked[column] for column in table.T))
+        parts = [
+            jnp.broadcast_to(interpret(f, values), like.shape).astype(like.dtype) for f in factors
+        ]
+        # Neither program grows with the number of products. Masks fuse into one pass, gathers not.
+        if len(factors) <= _MOST_MASKED:
+            uses = (table[..., None] == range(len(parts))).any(axis=1)
+            masks = uses.T.reshape(len(parts), -1, *[1] * like.ndim)
+            each = (jnp.where(mask, part, 1) for mask, part in zip(masks, parts))
+        else:
+            stacked = jnp.stack(parts)
+            each = (stacked[column] for column in table.T)
+        return functools.reduce(jnp.multiply, each)
 
     @functools.cached_property
     def _factor_table(self) -> tuple[list[Expression], np.ndarray]:

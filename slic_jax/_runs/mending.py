@@ -133,7 +133,7 @@ def _missing(record: Record) -> Bool[Array, "channels n"]:
 
 
 @kernel
-def _inspect(record: Record) -> tuple[Bool[Array, ""], Repairs]:
+def inspect(record: Record) -> tuple[Bool[Array, ""], Repairs]:
     none = jnp.zeros((), jnp.int32)
     return jnp.any(_missing(record)) | jnp.any(_spikes(record)), Repairs(none, none, none)
 
@@ -160,5 +160,5 @@ def _repair(state: tuple[Record, Repairs]) -> tuple[Record, Repairs]:
 
 def mend(record: Record) -> tuple[Record, Repairs]:
     """The record without holes or spikes, and a count of what was changed."""
-    needed, nothing = _inspect(record)
+    needed, nothing = inspect(record)
     return only_if(needed, _repair, (record, nothing))

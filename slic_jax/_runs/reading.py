@@ -1,5 +1,6 @@
 """Read runs, times, inputs and weights in the shapes that people hold them."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -97,7 +98,9 @@ def signal(value: Any, length: int, label: str) -> Any:
 
 
 def _weights(value: Any, shape: tuple[int, int]) -> Any:
-    weights = arguments.numbers(1.0 if value is None else value, "weights")
+    if value is None:
+        return np.ones(())
+    weights = arguments.numbers(value, "weights")
     if weights.shape != shape:
         weights = signal(weights, shape[0], "weights") if weights.ndim else weights
     arguments.require_finite(weights, "weights")
@@ -212,22 +215,29 @@ def read(
     for_every_cell = getattr(weights, "shape", None) == tables[0].shape
     weights = per_run(weights, lengths, several, "weights", depth=1 + for_every_cell)
 
+    @functools.cache
+    def timing(length: int, own: int | None) -> tuple[Any, Any, int]:
+        """Runs that share `t` and a length are timed once."""
+        given, label = (t, "t") if own is None else (times[own], f"t[{own}]")
+        stamps, steps = stamps_and_steps(given, length, label)
+        return stamps, *_break_at_gaps(steps)
+
     runs, kept, remarks, gaps = [], [], [], 0
     for i, (values, label) in enumerate(zip(tables, labels)):
         _check_orientation(values.shape, times[i], label)
         if values.shape[1] != states:
             raise ValueError(f"{label} has {values.shape[1]} states, but x[0] has {states}.")
-        stamps, steps = stamps_and_steps(times[i], len(values), "t" if times[i] is t else f"t[{i}]")
+        stamps, steps, found = timing(len(values), None if times[i] is t else i)
         driving = [
             signal(each[i], len(values), f"inputs[{name!r}]") for name, each in signals.items()
         ]
         weight = _weights(weights[i], values.shape)
-        if namespace(weight) is np and not weight.any():
+        if isinstance(weight, np.ndarray) and not weight.any():
             remarks.append(f"{label} has zero weight and was left out.")
             continue
-        steps, found = _break_at_gaps(steps)
-        channels = namespace(values, driving).concatenate([values, *driving], axis=1)
-        runs.append(Run(channels, stamps, steps, weight))
+        if driving:
+            values = namespace(values, driving).concatenate([values, *driving], axis=1)
+        runs.append(Run(values, stamps, steps, weight))
         kept.append(i)
         gaps += found
     if gaps:

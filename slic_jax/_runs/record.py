@@ -67,16 +67,16 @@ def pack(runs: Sequence[Run], states: int) -> Record:
         # The key ignores the order and the units of the states.
         with np.errstate(divide="ignore", invalid="ignore"):
             sizes = xp.log(xp.abs(values[starts + lengths // 2, :states]))
-        key = xp.nan_to_num(sizes, posinf=0, neginf=0).sum(axis=1)
+        key = xp.where(xp.isfinite(sizes), sizes, 0).sum(axis=1)
         starts, lengths = xp.asarray(starts)[xp.lexsort((key, lengths))], np.sort(lengths)
 
-    run, place, inside = _layout(tuple(lengths.tolist()))
-    source = starts[run] + place
-    gather = lambda parts: xp.concatenate(parts).T.take(source, axis=-1)
+    owner, place, inside = _layout(tuple(lengths.tolist()))
+    source = starts[owner] + place
+    gather = lambda parts: xp.concatenate(parts).take(source)
+    weights = [run.weights * np.ones((len(run.values), states), np.int8) for run in runs]
     return Record(
         values=values.T.take(source, axis=-1),
-        times=gather([r.times for r in runs]),
-        steps=gather([xp.append(r.steps, 0) for r in runs]) * inside,
-        weights=gather([xp.broadcast_to(r.weights, (len(r.values), states)) for r in runs])
-        * inside,
+        times=gather([run.times for run in runs]),
+        steps=gather([part for run in runs for part in (run.steps, np.zeros(1, np.int8))]) * inside,
+        weights=xp.concatenate(weights).T.take(source, axis=-1) * inside,
     )

@@ -1,0 +1,112 @@
+"""All that follows from a record's sample times alone."""
+
+import functools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._edge.precision import kernel
+from .._numerics.arrays import divide, shifts
+from .._numerics.smoothing import smooth_channels
+from .._numerics.stencils import Nodes, Stencil, identities
+
+# The difference between quadratures on five and six points, per unit-gain sixth difference.
+QUADRATURE_ERROR = 0.23
+# A clock takes about 150 bytes a sample, so only short ones are kept between calls.
+_LONGEST_KEPT = 2**16
+
+
+class Clock(eqx.Module):
+    """The stencils of one record. Time is counted in mean steps."""
+
+    steps: Float[Array, " n"]
+    unit: Float[Array, ""]
+    difference: Stencil
+    """D in the identities D x = A f."""
+    integral: Stencil
+    """A in the identities D x = A f."""
+    slope: Stencil | None
+    """What turns positions into velocities, in a second-order equation."""
+    roughness: Stencil
+    """Sixth differences, at unit gain for white noise."""
+    rough_samples: Float[Array, " n"]
+    """One at each sample that has a sixth difference."""
+    distance_to_break: Float[Array, " n"]
+    """How many identities lie between each one and the nearest break, itself included."""
+
+    @staticmethod
+    def of(steps: Float[Array | np.ndarray, " n"], order: int) -> "Clock":
+        """Replicates, and other records with the same concrete times, share one clock."""
+        if isinstance(steps, np.ndarray) and len(steps) <= _LONGEST_KEPT:
+            return _kept(steps.tobytes(), steps.dtype, order)
+        return _clock(steps, order)
+
+    @property
+    def order(self) -> int:
+        return 1 if self.slope is None else 2
+
+    @property
+    def valid(self) -> Float[Array, " n"]:
+        """One at each sample whose identity holds, and zero at breaks."""
+        return jnp.minimum(self.distance_to_break, 1)
+
+    def mean(self, signals: Float[Array, "k n"]) -> Float[Array, " k"]:
+        return divide(signals @ self.valid, jnp.sum(self.valid))
+
+    def spread(self, signals: Float[Array, "k n"]) -> Float[Array, " k"]:
+        """Each signal's variance over the record."""
+        return self.mean((signals - self.mean(signals)[:, None]) ** 2)
+
+    def mean_square_roughness(
+        self, signals: Float[Array, "k n"], weights: Array | float = 1.0
+    ) -> Float[Array, " k"]:
+        """The variance of the white noise that would make the signals this rough."""
+        squares = weights * self.roughness.apply(signals) ** 2
+        return divide(squares @ self.rough_samples, jnp.sum(self.rough_samples))
+
+    def smoothed(self, signals: Float[Array, "k n"], order: int) -> Float[Array, "k n"]:
+        """Smooth the whole record as one loop, with the runs shifted to join without jumps."""
+        before = lambda x: shifts(x, range(-1, 0))[0]
+        jumps = jnp.cumsum(jnp.where(before(self.steps) > 0, 0, signals - before(signals)), axis=1)
+        # The record starts and ends with flat padding, so taking out a line closes the loop.
+        along = jnp.linspace(0, 1, len(self.steps), endpoint=False, dtype=signals.dtype)
+        trend = jumps + (signals - jumps)[:, -1:] * along
+        return trend + smooth_channels(signals - trend, order, periodic=True)
+
+    def with_midpoints(self, signals: Float[Array, "k n"]) -> Float[Array, "k 2*n"]:
+        """The signals with an interpolated value after each sample."""
+        nodes = Nodes.around(self.steps, range(-2, 4), thinned=True)
+        halfway = nodes.integral(self.steps[None] / 2, jnp.ones_like(self.steps[None]))
+        return jnp.stack([signals, halfway.apply(signals)], axis=-1).reshape(
+            len(signals), 2 * len(self.steps)
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _kept(steps: bytes, dtype: np.dtype, order: int) -> Clock:
+    return _clock(np.frombuffer(steps, dtype), order)
+
+
+@kernel(static=("order",))
+def _clock(intervals: Float[Array, " n"], order: int) -> Clock:
+    unit = divide(jnp.sum(intervals), jnp.sum(intervals > 0))
+    steps = divide(intervals, unit)
+    difference, integral = identities(steps, order)
+    nodes = Nodes.around(steps, range(-3, 4))
+    roughness = nodes.highest_difference()
+    index, broken = jnp.arange(len(steps), dtype=jnp.int32), difference.weights[-1] == 0
+    behind = jax.lax.cummax(jnp.where(broken, index, -1))
+    ahead = jax.lax.cummin(jnp.where(broken, index, len(index)), reverse=True)
+    return Clock(
+        steps=steps,
+        unit=unit,
+        difference=difference,
+        integral=integral,
+        slope=nodes.slope() if order == 2 else None,
+        roughness=roughness,
+        rough_samples=jnp.any(roughness.weights != 0, axis=0).astype(steps.dtype),
+        distance_to_break=jnp.minimum(index - behind, ahead - index).astype(steps.dtype),
+    )
