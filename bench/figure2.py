@@ -23,7 +23,9 @@ RESULTS = Path(__file__).parent.parent / "results" / "figure2"
 CRITERIA = ("slic", "aic", "aicc", "hqic", "bic", "kic", "bc")
 LEVELS = (0, 0.05, 0.1, 0.2, 0.3, 0.4)
 METRICS = ("accuracy", "false_positive_rate", "smae")
-LINES = [("paper", criterion) for criterion in CRITERIA] + [("auto", "slic")]
+METHODS = {"paper": CRITERIA, "auto": ("slic",)}
+LINES = [*CRITERIA, "default"]
+SCORES = ("exact", *METRICS)
 SWEEP_NOISE = 0.1
 
 
@@ -88,26 +90,51 @@ def figures(parts: list[str], names: list[str] | None) -> Iterator[tuple[str, li
         )
 
 
-def study(
-    label: str, system, levels: tuple, method: str, criterion: str, draws: int
-) -> dict[str, list]:
-    path = RESULTS / f"{label}-{method}-{criterion}-{draws}.json"
+def study(label: str, system, levels: tuple, method: str, draws: int) -> np.ndarray:
+    """The `SCORES`, by criterion and level."""
+    path = RESULTS / f"{label}-{method}-{draws}.json"
     if not path.exists():
         found = systems.noise_study(
             system,
             levels,
             key=jax.random.key(0),
-            criteria=criterion,
+            criteria=METHODS[method],
             draws=draws,
             method=method,
-            progress=False,
         )
         draft = path.with_suffix(".tmp")
-        draft.write_text(
-            json.dumps({name: getattr(found, name)[0].tolist() for name in ("exact", *METRICS)})
-        )
+        draft.write_text(json.dumps([getattr(found, name).tolist() for name in SCORES]))
         draft.replace(path)
-    return json.loads(path.read_text())
+    return np.array(json.loads(path.read_text()))
+
+
+def measure(name: str, panel: Panel, draws: int) -> np.ndarray:
+    """The `SCORES` for each of the `LINES`, along the panel's axis."""
+    along = [
+        np.hstack([study(f"{name}-{panel.title}-{f}", s, panel.levels, m, draws) for m in METHODS])
+        for f, s in panel.variants.items()
+    ]
+    jax.clear_caches()
+    return np.concatenate(along, axis=-1)
+
+
+def draw(name: str, panels: list[Panel], results: list[np.ndarray]) -> None:
+    figure, axes = plt.subplots(
+        3, len(panels), figsize=(2.6 * len(panels), 7), layout="constrained", squeeze=False
+    )
+    for panel, column, scores in zip(panels, axes.T, results):
+        across = 100 * np.array(LEVELS) if None in panel.variants else list(panel.variants)
+        for ax, metric, lines in zip(column, METRICS, scores[1:]):
+            for label, line in zip(LINES, lines):
+                colour = "k" if label == "default" else None
+                ax.plot(across, line, "o-", markersize=3, label=label, color=colour)
+            ax.set(yscale="log" if metric == "smae" else "linear")
+        column[0].set_title(panel.title)
+        column[-1].set_xlabel(panel.axis)
+    for ax, label in zip(axes[:, 0], ("accuracy", "false-positive rate", "SMAE")):
+        ax.set_ylabel(label)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=8)
+    figure.savefig(RESULTS / f"{name}.png", dpi=90)
 
 
 def main() -> None:
@@ -116,46 +143,14 @@ def main() -> None:
     parser.add_argument("--systems", nargs="+")
     parser.add_argument("--draws", type=int, default=25)
     arguments = parser.parse_args()
+    jax.config.update("jax_enable_x64", True)
     RESULTS.mkdir(parents=True, exist_ok=True)
     for name, panels in figures(arguments.parts, arguments.systems):
-        figure, axes = plt.subplots(
-            3, len(panels), figsize=(3 * len(panels), 8), layout="constrained", squeeze=False
-        )
-        means = {line: [] for line in LINES}
-        for panel, column in zip(panels, axes.T):
-            for line in tqdm(LINES, f"{name}: {panel.title}", disable=None):
-                parts = [
-                    study(f"{name}-{panel.title}-{f}", s, panel.levels, *line, arguments.draws)
-                    for f, s in panel.variants.items()
-                ]
-                across = 100 * np.array(LEVELS) if None in panel.variants else list(panel.variants)
-                joined = {
-                    metric: np.concatenate([part[metric] for part in parts]) for metric in parts[0]
-                }
-                means[line].append([values.mean() for values in joined.values()])
-                style = (
-                    {"label": "default", "color": "k"} if line[0] == "auto" else {"label": line[1]}
-                )
-                for ax, metric in zip(column, METRICS):
-                    ax.plot(across, joined[metric], "o-", markersize=3, **style)
-                    ax.set(
-                        xlabel=panel.axis,
-                        ylabel=metric.replace("_", " "),
-                        yscale="log" if metric == "smae" else "linear",
-                    )
-            column[0].set_title(panel.title)
-            jax.clear_caches()
-        axes[0, 0].legend(fontsize="small")
-        figure.savefig(RESULTS / f"{name}.png", dpi=120)
-        print(
-            f"\n| {name} | Exact | Accuracy | False-positive rate | SMAE |\n|---|---|---|---|---|"
-        )
-        for (method, criterion), rows in means.items():
-            print(
-                f"| {method}, {criterion} | "
-                + " | ".join(f"{value:.3g}" for value in np.mean(rows, axis=0))
-                + " |"
-            )
+        results = [measure(name, panel, arguments.draws) for panel in tqdm(panels, name)]
+        draw(name, panels, results)
+        print(f"\n| {name} | " + " | ".join(LINES) + " |\n|---" + "|---" * len(LINES) + "|")
+        for score, means in zip(SCORES, np.mean(results, axis=(0, 3))):
+            print(f"| {score} | " + " | ".join(f"{value:.3g}" for value in means) + " |")
 
 
 if __name__ == "__main__":

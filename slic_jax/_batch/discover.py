@@ -86,7 +86,9 @@ def discover_batch(
         )
 
     fit_stack = (lambda stack: fit(Replicates(stack))) if _loop_pays(verb, xs, options) else None
-    return map_replicates(fit, source, len(xs), chunk_size, progress, fit_stack)
+    shape = len(xs), sum(map(np.size, jax.tree.leaves(xs[0])))
+    stackable = not isinstance(xs, list | tuple)
+    return map_replicates(fit, source, shape, chunk_size, progress, fit_stack, stackable)
 
 
 class Ensemble(eqx.Module):
@@ -141,7 +143,8 @@ def discover_ensemble(
         masked = [each * part[:, None] for each, part in zip(weights, masks)]
         return find(weights=masked if several else masked[0])
 
-    batch = map_replicates(member, lambda indices: 1.0 * kept[indices][:, stretch], members)
+    masks = lambda indices: 1.0 * kept[indices][:, stretch]
+    batch = map_replicates(member, masks, (members, sum(each.size for each in weights)))
     voted = np.asarray(batch.inclusion).T > 0.5
     by_name = lambda flags: {
         name: np.array(batch.terms)[own].tolist() for name, own in zip(batch.equations, flags)

@@ -31,20 +31,21 @@ _LOOP_LENGTH = 25
 def map_replicates(
     fit: Fitter,
     source: Source,
-    count: int,
+    shape: tuple[int, int],
     chunk_size: int | None = None,
     progress: bool = True,
     fit_stack: Fitter | None = None,
+    stackable: bool = True,
 ) -> Batch:
-    """Fit `count` replicates. Each host takes an equal share, and all end with the whole batch.
+    """Fit replicates. Each host takes an equal share, and all end with the whole batch.
 
+    `shape` is the number of replicates, and of values in each.
     `fit_stack` is a quicker way for a CPU to fit several at once, which may fail where `fit` works.
     """
+    count, size = shape[0], 8 * shape[1]
     share = -(-count // jax.process_count())
     mine = np.minimum(share * jax.process_index() + np.arange(share), count - 1)
-    sample = source(mine[:1])
-    size = sum(8 * np.size(leaf) for leaf in jax.tree.leaves(sample))
-    if _worth_sharding() and not isinstance(sample, list):
+    if _worth_sharding() and stackable:
         work = _on_devices(fit, source, mine, size, chunk_size)
     else:
         work = _in_threads(fit, fit_stack, source, mine, size, chunk_size)

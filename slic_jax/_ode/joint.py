@@ -168,7 +168,7 @@ def _reported(fit: Fit, problem: JointProblem, outcome: Outcome) -> Fit:
 def _strides(samples: int) -> dict[int, float]:
     """The spacings of test functions that suit this length, with the highest frequency for each."""
     fine = {1: jnp.inf} if samples < 2**16 else {}
-    wider = {3: (400, 0.3), 12: (4000, 0.025), 48: (25_000, 0.006)}
+    wider = {3: (400, 0.3), 6: (2000, 0.13), 24: (8000, 0.02), 96: (50_000, 0.005)}
     strides = fine | {
         stride: highest for stride, (least, highest) in wider.items() if samples > least
     }

@@ -111,13 +111,9 @@ class Basis:
         ]
         # Neither program grows with the number of products. Masks fuse into one pass, gathers not.
         if len(factors) <= _MOST_MASKED:
-            uses = (table[..., None] == range(len(parts))).any(axis=1)
-            masks = uses.T.reshape(len(parts), -1, *[1] * like.ndim)
-            each = (jnp.where(mask, part, 1) for mask, part in zip(masks, parts))
-        else:
-            stacked = jnp.stack(parts)
-            each = (stacked[column] for column in table.T)
-        return functools.reduce(jnp.multiply, each)
+            return _masked_products(parts, table)
+        stacked = jnp.stack(parts)
+        return functools.reduce(jnp.multiply, (stacked[column] for column in table.T))
 
     @functools.cached_property
     def _factor_table(self) -> tuple[list[Expression], np.ndarray]:
@@ -128,6 +124,22 @@ class Basis:
         ]
         width = max(1, *map(len, rows))
         return list(places), np.array([row + [0] * (width - len(row)) for row in rows], np.int32)
+
+
+def _masked_products(factors: list[Array], table: np.ndarray) -> Float[Array, "terms ..."]:
+    """The product of the factors that each row of `table` lists. Factor zero is one."""
+    shape = (len(table), *[1] * factors[0].ndim)
+    layers = [
+        (np.zeros(shape, bool), jnp.broadcast_to(factors[0], (len(table), *factors[0].shape)))
+    ]
+    for index, factor in enumerate(factors[1:], start=1):
+        uses = (table == index).any(axis=1).reshape(shape)
+        # Factors that never meet in a term, such as x and x², share a layer.
+        free = (i for i, (taken, _) in enumerate(layers) if not (taken & uses).any())
+        place = next(free, None)
+        taken, layer = (False, 1) if place is None else layers.pop(place)
+        layers.append((taken | uses, jnp.where(uses, factor, layer)))
+    return functools.reduce(jnp.multiply, (layer for _, layer in layers))
 
 
 def bind(library: Library, scope: Scope) -> Basis:

@@ -1,5 +1,6 @@
 """How recovery falls with noise, for a system whose equations are known."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .. import Model, discover, discover_pde, metrics
 from .._batch.mapping import map_replicates
-from .._numerics.criteria import Criterion
+from .._edge.arguments import criterion_from
+from .._numerics.criteria import Criterion, OneOf
 from .._terms.library import whole_number
 from .odes import ODESystem, add_noise
 from .pdes import PDESystem, add_field_noise
@@ -68,22 +70,27 @@ def noise_study(
     criteria = (criteria,) if isinstance(criteria, str) or callable(criteria) else tuple(criteria)
     count = len(sizes) * whole_number(draws, "draws", 1)
     draw, fit = _experiment(system)
-    source = jax.jit(
-        jax.vmap(lambda i: draw(jax.random.fold_in(key, i), jnp.asarray(sizes)[i // draws]))
-    )
+    source = jax.vmap(lambda i: draw(jax.random.fold_in(key, i), jnp.asarray(sizes)[i // draws]))
+    numbers = jax.eval_shape(source, np.arange(1)).size
+    functions, chosen = tuple(map(criterion_from, criteria)), system.options | options
 
-    def means(criterion: str | Criterion) -> list[np.ndarray]:
-        chosen = system.options | options | {"criterion": criterion}
-        found = map_replicates(
-            lambda x: fit(x, **chosen), source, count, progress=progress
-        ).coefficients
-        each = (metrics.exact_recovery, metrics.accuracy, metrics.false_positive_rate, metrics.smae)
-        return [
-            np.nanmean(np.reshape(metric(found, system.coefficients), (-1, draws)), axis=1)
-            for metric in each
-        ]
+    def coefficients(fit: Callable[[Array], Model]) -> np.ndarray:
+        return np.asarray(
+            map_replicates(fit, source, (count, numbers), progress=progress).coefficients
+        )
 
+    if len(criteria) == 1 or chosen.get("method", "auto") == "auto":
+        each = [functools.partial(fit, criterion=criterion, **chosen) for criterion in functions]
+        found = np.stack([coefficients(one) for one in each])
+    else:
+        # Without "auto" the criterion enters only after the rows are made, so all share those.
+        under_each = lambda x: jax.vmap(lambda i: fit(x, criterion=OneOf(functions, i), **chosen))(
+            np.arange(len(functions), dtype=np.int32)
+        )
+        found = coefficients(under_each).swapaxes(0, 1)
+    found = found.reshape(len(criteria), len(sizes), draws, *found.shape[2:])
+    scores = (metrics.exact_recovery, metrics.accuracy, metrics.false_positive_rate, metrics.smae)
     names = tuple(c if isinstance(c, str) else getattr(c, "__name__", "custom") for c in criteria)
     return NoiseStudy(
-        sizes, names, *np.swapaxes([means(criterion) for criterion in criteria], 0, 1)
+        sizes, names, *(np.nanmean(score(found, system.coefficients), axis=-1) for score in scores)
     )
