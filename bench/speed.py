@@ -5,6 +5,7 @@ python bench/speed.py [--replicates 1000]
 
 import argparse
 import dataclasses
+import itertools
 import os
 import subprocess
 import sys
@@ -56,21 +57,21 @@ def new_process(x: np.ndarray, statement: str) -> float:
                 command, cwd=Path(__file__).parent, env=environment, check=True, capture_output=True
             ).returncode
         )
-        return seconds(run, 1)
+        return seconds(run, 3)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1000)
     xs = lorenz_replicates(parser.parse_args().replicates)
+    records = itertools.cycle(xs)
     rows = [slic.weak_form(x, STEP) for x in xs]
     thetas, ys = (np.array([row[i] for row in rows], float) for i in range(2))
-    regress_all = jax.jit(
-        lambda *each: jax.lax.map(lambda a: slic.sparse_regression(*a).coefficients, each)
-    )
+    regress = lambda pair: slic.sparse_regression(*pair).coefficients
+    regress_all = jax.jit(lambda *each: jax.lax.map(regress, each, batch_size=20))
 
     def compare(name: str, theirs: float, single, batch) -> None:
-        one, each = seconds(single, 50), seconds(batch, 1) / len(xs)
+        one, each = seconds(single, 50), seconds(batch, 3) / len(xs)
         print(
             f"| {name} | {1e3 * theirs:.1f} ms | {1e3 * one:.2f} ms, {theirs / one:.1f}× | "
             f"{1e3 * each:.2f} ms, {theirs / each:.1f}× |"
@@ -87,8 +88,8 @@ def main() -> None:
     ]:
         compare(
             name,
-            seconds(lambda f=theirs: f(xs[0], STEP).coefficients(), 15),
-            lambda m=method: slic.discover(xs[0], STEP, method=m),
+            seconds(lambda f=theirs: f(next(records), STEP).coefficients(), 15),
+            lambda m=method: slic.discover(next(records), STEP, method=m),
             lambda m=method: slic.discover_batch(xs, STEP, method=m, progress=False),
         )
     compare(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import os
+
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from tqdm.auto import tqdm
 
-from .._edge.precision import carried_over, precision_for
+
+from .._edge.precision import carried_over, cores, precision_for
 from .._model.model import Model
 from .result import Batch
 
@@ -42,6 +42,8 @@ def map_replicates(
     `shape` is the number of replicates, and of values in each.
     `fit_stack` is a quicker way for a CPU to fit several at once, which may fail where `fit` works.
     """
+    from tqdm.auto import tqdm  # Slow to import.
+
     count, size = shape[0], 8 * shape[1]
     share = -(-count // jax.process_count())
     mine = np.minimum(share * jax.process_index() + np.arange(share), count - 1)
@@ -111,8 +113,7 @@ def _in_threads(
 
     Unlike under `vmap`, each fit stays in cache and stops as soon as it has converged.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = max(min(4 * _HOST_MEMORY // (_WORKING_SET * size), cores or 1), 1)
+    workers = max(min(4 * _HOST_MEMORY // (_WORKING_SET * size), cores()), 1)
     step = chunk_size or int(np.clip(_HOST_MEMORY // (8 * size), 1, 20 * _LOOP_LENGTH))
     if fit_stack is None:
         length, task = 1, carried_over(lambda chunk: [_alone(fit, chunk[0])])

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -29,20 +30,31 @@ def _concrete(value: bool) -> Iterator[None]:
         _CONCRETE.reset(token)
 
 
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.cache
 def _quick_compilation() -> dict[str, Any]:
     """Options that halve compile time on CPU at no cost in speed, if this JAX has them."""
-    options = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+    options = {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_parallel_codegen_split_count": 2 * cores(),
+    }
 
-    def known(name: str) -> bool:
+    def known(some: dict[str, Any]) -> bool:
         try:
-            jax.jit(lambda: (), compiler_options={name: options[name]}).lower().compile()
+            jax.jit(lambda: (), compiler_options=some).lower().compile()
         except jax.errors.JaxRuntimeError:
             return False
         return True
 
-    on_cpu = jax.default_backend() == "cpu"
-    return {name: value for name, value in options.items() if on_cpu and known(name)}
+    if jax.default_backend() != "cpu":
+        return {}
+    return options if known(options) else {k: v for k, v in options.items() if known({k: v})}
 
 
 @functools.cache
