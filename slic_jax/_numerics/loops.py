@@ -1,6 +1,6 @@
 """Control flow that does no more work than the data needs, traced or not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 State = TypeVar("State")
+_CACHED_NUMBERS = 2**18
 
 
 def iterate(
@@ -54,6 +55,16 @@ def only_if(needed: Bool[Array, ""], step: Callable[[State], State], state: Stat
         once = lambda carry: (jnp.zeros_like(needed), step(carry[1]))
         return iterate(once, lambda carry: carry[0], (needed, state), 1)[1]
     return step(state) if needed else state
+
+
+def map_in_cache(function: Callable[..., Array], stacks: Sequence[Array], numbers: int) -> Array:
+    """`vmap`, a few members at a time if the `numbers` that each works on would not stay cached."""
+    count, group = len(stacks[0]), max(_CACHED_NUMBERS // numbers, 1)
+    if count <= 8 * group:
+        return jax.vmap(function)(*stacks)
+    # Whole groups spare `lax.map` a second program for the remainder.
+    padded = [jnp.pad(x, [(0, -count % group)] + [(0, 0)] * (x.ndim - 1)) for x in stacks]
+    return jax.lax.map(lambda each: function(*each), padded, batch_size=group)[:count]
 
 
 def select(condition: Bool[Array, "..."], chosen: State, otherwise: State) -> State:

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import epsilon, pad_to, root, total
+from .._numerics.loops import map_in_cache
 from .._numerics.projection import project
 from .._numerics.stencils import Stencil
 from .frame import Frame
@@ -121,26 +122,28 @@ class Constraints(eqx.Module):
         self,
     ) -> tuple[Float[Array, "blocks size size"], Float[Array, "blocks size size"]]:
         """C's diagonal blocks and those below. In a block, rows go equation by equation."""
-        frame, splines, states = self.frame, self.splines, len(self.noise)
+        clock, splines, states = self.frame.clock, self.splines, len(self.noise)
         size, inner = states * splines.per_block, slice(splines.halo, -splines.halo)
 
-        # Axes: stretch, block (previous or own), equation, window, state, sample.
-        def through(stencil: Stencil, weights: Array) -> Array:
-            framed = splines.framed(stencil.weights)[:, :, None, None, None, None]
-            return Stencil(framed, stencil.offsets).transpose(weights)
-
+        stencils = [each for each in (clock.integral, clock.difference, clock.slope) if each]
         tests = splines.matrix(self.noise.dtype)[:, None, :, None]
-        jacobian = splines.framed(self.jacobian).transpose(2, 1, 0, 3)[:, None, :, None]
-        integral = through(frame.clock.integral, tests)
         own = jnp.eye(states, dtype=tests.dtype)[:, None, :, None]
-        operator = (
-            own * through(frame.clock.difference, tests) - integral * jacobian[..., :states, :]
-        )
-        if frame.clock.slope is not None:
-            operator -= through(frame.clock.slope, integral * jacobian[..., states : 2 * states, :])
-        spread = splines.framed(root(self.noise)).swapaxes(0, 1)[:, None, None, None]
-        operator = (operator * spread)[..., inner].reshape(len(operator), 2 * size, -1)
-        products = operator @ operator.swapaxes(1, 2)
+
+        def over_stretch(jacobian: Array, spread: Array, *weights: Array) -> Array:
+            # Axes: block (previous or own), equation, window, state, sample.
+            integral, difference, *slope = (
+                Stencil(w, stencil.offsets).transpose for w, stencil in zip(weights, stencils)
+            )
+            pulled = integral(tests) * jacobian.swapaxes(0, 1)[:, None]
+            operator = own * difference(tests) - pulled[..., :states, :]
+            for through in slope:
+                operator -= through(pulled[..., states : 2 * states, :])
+            operator = (operator * spread)[..., inner].reshape(2 * size, -1)
+            return operator @ operator.T
+
+        signals = self.jacobian, root(self.noise), *(stencil.weights for stencil in stencils)
+        stretches = [jnp.moveaxis(splines.framed(each), -2, 0) for each in signals]
+        products = map_in_cache(over_stretch, stretches, 2 * size * states * splines.block_samples)
         diagonal = products[:-1, size:, size:] + products[1:, :size, :size]
 
         # Slack matters only at low frequencies, where lumping it on the diagonal is exact.

@@ -81,12 +81,12 @@ class Frame(eqx.Module):
         """
         thinned = dataclasses.replace(self, times=self.times[::every])
         variables = variables[:, ::every]
-        library = jax.linearize(lambda v: thinned.library(v, parameters), variables)[1]
-        directions = jnp.eye(len(variables), dtype=variables.dtype)[..., None]
         scaled = (coefficients / self.rate_units).T
-        slopes = jax.lax.map(
-            lambda along: scaled @ library(jnp.broadcast_to(along, variables.shape)), directions
-        )
+        rates = lambda variables: scaled @ thinned.library(variables, parameters)
+        slope = lambda along: jax.jvp(
+            rates, (variables,), (jnp.broadcast_to(along, variables.shape),)
+        )[1]
+        slopes = jax.lax.map(slope, jnp.eye(len(variables), dtype=variables.dtype)[..., None])
         # A term such as sqrt(x) has no slope at zero.
         slopes = jnp.nan_to_num(slopes, posinf=0, neginf=0)
         return jnp.repeat(slopes, every, axis=-1)[..., : len(self.times)]

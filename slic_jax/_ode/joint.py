@@ -25,7 +25,7 @@ from .schedule import Outcome, Schedule
 from .weak import WeakForm, frequencies
 
 _MOST_COLUMNS = 160
-_SHORT_RECORD = 50
+
 # The variance given to states between samples, over that of a measured one.
 _UNMEASURED = 100.0
 
@@ -122,7 +122,7 @@ def _refine(
     first_slack = jnp.where(jnp.max(fit.unexplained) < 0.05, 2.0**-7, 1).astype(states.dtype)
     start = Estimate(states, weak, weak != 0, fit.parameters)
     outcome, adequate, held = Schedule(
-        problem, rules, charge, start, first_slack, unresolved, samples < _SHORT_RECORD
+        problem, rules, charge, start, first_slack, unresolved, samples
     ).run()
 
     joint = _reported(fit, problem, outcome).in_units(units.T)

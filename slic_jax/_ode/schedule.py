@@ -26,10 +26,16 @@ _ADEQUATE_SLACK = 0.1
 _WHITE, _UNMODELLED = 5.0, 16.0
 # A term is weakly supported if it saves less than this many times its charge.
 _WEAK_SUPPORT = 40.0
+# Fewer samples cannot test the noise model, so the weak form's terms stand.
+_SHORT_RECORD = 50
 _CHALLENGES = 2
 _PRESSED_STEPS = 2
 _STEPS_TO_SETTLE = 7
 _MOST_STEPS = 30
+# Until the states have settled, their bias is a share of the χ² and so grows with the record. Past
+# this many samples the first steps raise the charges in proportion, or it would pass for terms.
+_LONG_RECORD = 4000
+_RELAXING = 4.0
 # The size of a step, in standard errors, when the fit has settled and when it has failed to.
 _SETTLED, _STILL_MOVING = 2.0, 10.0
 
@@ -70,6 +76,8 @@ class _Progress(NamedTuple):
     inadequate: Bool[Array, " states"]
     held: Bool[Array, " states"]
     """The equation keeps the weak form's terms."""
+    caution: Float[Array, ""]
+    """The factor on all charges."""
     challenging: Bool[Array, ""]
     challenges: Int[Array, ""]
     age: Int[Array, ""]
@@ -86,8 +94,7 @@ class Schedule(eqx.Module):
     first_slack: Float[Array, ""]
     unresolved: Float[Array, " states"]
     """How far the assumed noise is known to overstate the true."""
-    short: Bool[Array, ""]
-    """The record is too short to test the noise model, so the weak form's terms stand."""
+    samples: Float[Array, ""]
 
     def run(self) -> tuple[Outcome, Bool[Array, " states"], Bool[Array, " states"]]:
         """The outcome, which equations are adequate, and which kept the weak form's terms."""
@@ -95,8 +102,12 @@ class Schedule(eqx.Module):
         no, zero = ones < 0, jnp.zeros((), jnp.int32)
         champion = Outcome(self.start, Verdict.blank(self.start))
         levels = _Levels(ones, self.first_slack * ones, no)
+        held, caution = (
+            no | (self.samples < _SHORT_RECORD),
+            jnp.maximum(self.samples / _LONG_RECORD, 1),
+        )
         progress = _Progress(
-            self.start, champion, levels, no, no | self.short, no[0], zero, zero, no[0]
+            self.start, champion, levels, no, held, caution, no[0], zero, zero, no[0]
         )
         end = iterate(self._step, lambda progress: ~progress.done, progress, _MOST_STEPS)
         white = end.levels.noise * self.unresolved < _WHITE
@@ -124,7 +135,8 @@ class Schedule(eqx.Module):
         least = self._least_support(p.champion)
         pressure = jnp.maximum(4.0, 1.5 * least) * 4.0 ** (p.challenges - 1)
         cost = (
-            self._cost(p.levels)
+            p.caution
+            * self._cost(p.levels)
             * jnp.where(pressed & (least < _WEAK_SUPPORT), pressure, 1)[:, None]
         )
         held, weak = p.held[:, None], self.start.support
@@ -142,7 +154,10 @@ class Schedule(eqx.Module):
         )
         settled = ~pressed & jnp.all(steady & ~changed) & (verdict.movement < _SETTLED)
         returned = p.challenging & jnp.all(estimate.support == p.champion.estimate.support)
-        after = p._replace(latest=estimate, levels=levels, age=p.age + 1)
+        # A step that hardly moved leaves no bias to beware of.
+        caution = jnp.where(settled, 1, jnp.maximum(p.caution / _RELAXING, 1))
+        settled &= p.caution == 1
+        after = p._replace(latest=estimate, levels=levels, caution=caution, age=p.age + 1)
         stuck = (after.age >= _STEPS_TO_SETTLE) | ~jnp.isfinite(verdict.chi_squared)
         return select(settled | returned | stuck, self._concluded(after, outcome, returned), after)
 

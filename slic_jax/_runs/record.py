@@ -34,12 +34,12 @@ class Record(NamedTuple):
 def padded_length(samples: int) -> int:
     """The next length on a coarse ladder, so that similar records share one compiled program.
 
-    The rungs (… 832, 1152, 1664, 2304 …) keep clear of round numbers, where lengths cluster.
+    The rungs (… 832, 1152, 1664, 2304 …) keep clear of round numbers, where lengths cluster. They
+    are closer for long records, where padding costs more than compiling.
     """
     octave = 2 ** math.floor(math.log2(max(samples, 64)))
-    return next(
-        rung for rung in (octave * 9 // 8, octave * 13 // 8, octave * 9 // 4) if rung >= samples
-    )
+    eighths = (9, 13, 18) if octave < 2**17 else range(9, 17)
+    return next(rung for rung in (octave * k // 8 for k in eighths) if rung >= samples)
 
 
 @functools.lru_cache(maxsize=8)
