@@ -32,8 +32,8 @@ def study(system: AggregationSystem, noise: dict, method: str, draws: int) -> st
         worst = np.max(np.abs(model.kernel(*PAIRS) - truth)[truth > 0] / truth[truth > 0])
         miss, error = abs(model.parameters["df"] - df), model.parameter_errors["df"]
         doubted = not model.adequate or any("rule out" in note for note in model.notes)
-        silent = chosen == ("constant",) and set(system.mechanisms) != {"constant"} and not doubted
         right = set(chosen) == set(system.mechanisms)
+        silent = not right and not doubted
         results.append((right, worst < 0.05, miss < 0.05, miss < 2 * error, silent, worst))
     *counts, worst = np.array(results, float).T
     cells = [f"{count.sum():.0f}" for count in counts]
@@ -50,7 +50,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     print(
         f"| Data | Kernel | Right mechanism (of {options.draws}) | Within 5% | df within 0.05 "
-        "| df within two errors | Constant with no warning | Median error | Warm call |"
+        "| df within two errors | Wrong with no warning | Median error | Warm call |"
     )
     for data in options.studies:
         changes, noise = STUDIES[data]

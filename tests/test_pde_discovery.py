@@ -50,6 +50,20 @@ def test_clean_data_gives_exact_coefficients():
     assert str(model) == "u_t = -0.5000 (u**2)_x + 0.1000 u_xx"
 
 
+def test_a_term_on_the_edge_of_detection_is_named_as_a_doubt():
+    k = np.arange(1, 7)[:, None, None]
+
+    def verdict(diffusion):
+        waves = np.exp(-diffusion * k**2 * T[:, None]) * np.sin(k * (X - T[:, None]) + k**2)
+        model = slic.discover_pde(noisy(waves.sum(axis=0), 0.2), T, (X,))
+        assert model.adequate and "u_x" in found(model)
+        doubted = any(each.added == "u_xx" for each in model.alternatives)
+        return 2 if "u_xx" in found(model) else int(doubted)
+
+    verdicts = [verdict(diffusion) for diffusion in np.geomspace(1e-4, 1e-2, 20)]
+    assert verdicts == sorted(verdicts) and set(verdicts) == {0, 1, 2}
+
+
 def test_noise_leaves_no_bias_and_errors_match_the_scatter():
     models = [slic.discover_pde(noisy(burgers(), 0.2, seed), T, (X,)) for seed in range(40)]
     assert all(found(model).keys() == BURGERS.keys() and model.adequate for model in models)

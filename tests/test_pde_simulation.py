@@ -68,6 +68,15 @@ def test_blow_up_is_reported_and_earlier_frames_are_kept():
     assert np.isnan(result.states[4:]).all()
 
 
+def test_a_step_that_ends_a_rounding_error_before_a_frame_is_no_failure():
+    x = np.linspace(0, 2 * np.pi, 256, endpoint=False)
+    model = model_of(
+        {"1": 1, "u": -4, "u**2*v": 1, "u_xx": 0.02}, {"u": 3, "u**2*v": -1, "v_xx": 0.04}, x=x
+    )
+    start = [1.2 * np.exp(0.3 * pdes.ripples(15, 4, x)), 2.5 + 0.5 * pdes.ripples(16, 4, x)]
+    assert model.simulate(np.stack(start, axis=-1), np.linspace(0, 15, 301)).ok
+
+
 def test_predict_assumes_nothing_of_the_boundaries():
     model = model_of({"u*u_x": -1, "(u**2)_xx": 0.5, "t*x": 2})
     u = np.exp(0.3 * X) * (1 + T[:, None])

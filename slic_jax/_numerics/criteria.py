@@ -48,6 +48,12 @@ class OneOf(eqx.Module):
         return jax.lax.select_n(self.index, *jnp.broadcast_arrays(*(f(c) for f in self.functions)))
 
 
+def charge_for_term(criterion: Criterion, k: Array, rows: Array) -> Array:
+    """What `criterion` asks, as a χ², for going from `k` parameters to one more."""
+    at = lambda k: criterion(Candidate(jnp.ones_like(k), k, rows, (k - 1) * jnp.log(rows)))
+    return at(k + 1) - at(k)
+
+
 def slic(c: Candidate) -> Array:
     return c.n * jnp.log(c.mse * c.k)
 

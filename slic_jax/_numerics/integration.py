@@ -29,6 +29,17 @@ class Trajectory(eqx.Module):
         return Trajectory(jnp.where(finite, states, jnp.nan), jnp.all(finite))
 
 
+class _Controller(diffrax.PIDController):
+    """Gives up only on a step that is both too short and rejected.
+
+    A step that ends a rounding error before a stop is followed by a sliver, which is harmless.
+    """
+
+    def adapt_step_size(self, *args: Any, **kwargs: Any) -> Any:
+        kept, *rest, result = super().adapt_step_size(*args, **kwargs)
+        return kept, *rest, diffrax.RESULTS.where(kept, diffrax.RESULTS.successful, result)
+
+
 def integrate(
     field: Callable[[Array, Array], Array],
     start: Float[Array, "..."],
@@ -56,7 +67,7 @@ def integrate(
 
     def solve(operands: Any, adjoint: diffrax.AbstractAdjoint, max_steps: int) -> Array:
         captured, y0, ts, stops = operands
-        controller = diffrax.PIDController(
+        controller = _Controller(
             rtol=tolerance, atol=1e-3 * tolerance, dtmin=shortest, force_dtmin=False
         )
         if stops is not None:
@@ -77,14 +88,7 @@ def integrate(
     run = jax.custom_jvp(lambda operands: solve(operands, diffrax.ForwardMode(), MOST_STEPS))
     bounded = lambda operands: solve(operands, diffrax.DirectAdjoint(), _MOST_DIFFERENTIATED_STEPS)
     run.defjvp(lambda primals, tangents: jax.jvp(bounded, primals, tangents))
-    stops = None if kinks is None else _apart((kinks - origin) / span, 16 * shortest)
+    stops = None if kinks is None else (kinks - origin) / span
     elapsed = (times - origin) / span
     unit_times = elapsed + jax.lax.stop_gradient(jnp.clip(elapsed, 0, 1) - elapsed)
     return Trajectory.of(scale * run((captured, start / scale, unit_times, stops)))
-
-
-def _apart(stops: Float[Array, " n"], least: float) -> Float[Array, " n"]:
-    """Sorted stops, with those that would force a step below `least` moved past the end."""
-    stops = jnp.sort(stops)
-    clear = (jnp.diff(stops, prepend=0) > least) & (stops > least) & (stops < 1 - least)
-    return jnp.sort(jnp.where(clear, stops, 2))

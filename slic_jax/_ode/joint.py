@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._edge.precision import kernel, namespace
 from .._numerics.arrays import log, magnitude, quantised
-from .._numerics.criteria import Candidate, Criterion
+from .._numerics.criteria import Criterion, charge_for_term
 from .._numerics.loops import only_if, select
 from .._numerics.prior import Prior
 from .._numerics.regression import NEGLIGIBLE, Fit, Rivals
@@ -56,15 +56,6 @@ def _evidence_charges(rules: Rules, information: Float[Array, ""]) -> Float[Arra
     rank = jnp.sum(rules.allowed[:, None] & (degrees[:, None] <= degrees[..., None]), axis=-1)
     odds = 7 * jnp.log(jnp.maximum(rank, 4).astype(degrees.dtype))
     return odds + log(quantised(1 + information / 2000)) + 1e-3 * rules.cost
-
-
-def _criterion_charge(
-    criterion: Criterion, rows: Array, size: Int[Array, " states"]
-) -> Float[Array, "states 1"]:
-    """What the criterion charges a small equation for its last term."""
-    at = lambda k: criterion(Candidate(jnp.ones_like(k), k, rows, (k - 1) * jnp.log(rows)))
-    k = jnp.clip(size, 1, 3).astype(rows.dtype)[:, None]
-    return at(k + 1) - at(k)
 
 
 @kernel(static=("stride",))
@@ -117,7 +108,8 @@ def _refine(
     # In noise-free data only numerical error is left to explain, so terms may only be dropped.
     exact = fit.unexplained < NEGLIGIBLE
     rules = Rules(rules.allowed & ((weak != 0) | ~exact[:, None]), rules.required, rules.cost)
-    charge = _criterion_charge(criterion, samples / stride, jnp.sum(weak != 0, axis=1))
+    size = jnp.clip(jnp.sum(weak != 0, axis=1, keepdims=True), 1, 3).astype(weak.dtype)
+    charge = charge_for_term(criterion, size, samples / stride)
     # Where the weak form fits closely its states need no gentle start.
     first_slack = jnp.where(jnp.max(fit.unexplained) < 0.05, 2.0**-7, 1).astype(states.dtype)
     start = Estimate(states, weak, weak != 0, fit.parameters)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import epsilon, root
-from .._numerics.criteria import Candidate, Criterion, Fixed, slic
+from .._numerics.criteria import Candidate, Criterion, Fixed, charge_for_term, slic
 from .._numerics.least_squares import norms
 from .._numerics.prior import Prior
-from .._numerics.regression import NEGLIGIBLE, Fit, Rows
+from .._numerics.regression import NEGLIGIBLE, Fit, Rivals, Rows
 from .._numerics.search import AbstractSearch
 from .correction import Correction, correct, residuals
 from .system import System
@@ -21,6 +21,8 @@ from .weak import Columns
 # carry the noise, so it is generous. After it, noise that grows with the field, which whitening by
 # frequency does not undo, can still give a wrong term several times the usual χ².
 _CHARGES = (10.0, 80.0, 80.0)
+# What a term would be charged if the χ² could be taken at face value.
+_PLAIN_CHARGE = 20.0
 # The excess over the ghost's squared residual that chance and the choice of rows account for.
 _ADEQUATE_RATIO = 2.0
 
@@ -82,6 +84,7 @@ def fit_system(
         last = jnp.arange(len(_CHARGES)) == len(_CHARGES) - 1
         passes = jax.lax.scan(one_pass, first, (jnp.array(_CHARGES, worth.dtype), last))[1]
         fit, weights = jax.tree.map(lambda each: each[-1], passes)
+        fit = _with_doubts(fit, _capped(criterion, _CHARGES[-1]))
     else:
         fit = regress(weights, 0.0, criterion)
     views = [
@@ -101,7 +104,7 @@ def _lengths(rows: Float[Array, "k rows"]) -> Float[Array, " k"]:
     return jnp.linalg.norm(jax.lax.stop_gradient(rows), axis=1)
 
 
-def _capped(criterion: Criterion, charge: Array) -> Criterion:
+def _capped(criterion: Criterion, charge: ArrayLike) -> Criterion:
     """SLIC with its charge for term k, n · log((k + 1) / k), held to at most `charge`.
 
     SLIC wants each term to explain a fixed share of what is left. With thousands of rows that
@@ -117,6 +120,22 @@ def _capped(criterion: Criterion, charge: Array) -> Criterion:
         return slic(candidate) - candidate.n * jnp.log(knee) + linear
 
     return score
+
+
+def _with_doubts(fit: Fit, criterion: Criterion) -> Fit:
+    """Bring closer the rivals that only the high charge of the last pass keeps out.
+
+    That charge allows for a χ² that is overstated. If it is not, a term short of it may be real,
+    and if it is, a substitute is closer than it seems. The data cannot say which.
+    """
+    chosen = fit.coefficients != 0
+    size = jnp.sum(chosen, axis=0).astype(fit.rows.dtype)
+    charge = jnp.maximum(
+        fit.adequate * charge_for_term(criterion, size + 1, fit.rows), _PLAIN_CHARGE
+    )
+    toggle, swap = fit.rivals.toggle, fit.rivals.swap
+    toggle = jnp.where(chosen, toggle, jnp.maximum(toggle - charge + _PLAIN_CHARGE, 0))
+    return fit.replace(rivals=Rivals(toggle, swap * _PLAIN_CHARGE / charge, fit.rivals.substitute))
 
 
 def _whitening(
