@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import slic_jax as slic
-from slic_jax.systems.kernels import KERNELS, AggregationSystem
+from slic_jax.systems import KERNELS, AggregationSystem
 
 SYSTEMS = KERNELS | {"mixture": AggregationSystem({"brownian": 0.024, "shear": 0.008})}
 PAIRS = np.indices((15, 15)) + 1

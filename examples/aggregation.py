@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 
 import slic_jax as slic
-from slic_jax.systems.kernels import KERNELS
+from slic_jax.systems import KERNELS
 
 matplotlib.use("Agg")
 import matplotlib.pyplot as plt

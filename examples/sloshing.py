@@ -52,12 +52,16 @@ def median_errors(terms: dict[str, float]) -> np.ndarray:
     return np.median(errors, axis=0)
 
 
-x, t, _ = datasets.sloshing_decay()[0]
+(x, t, _), *others = datasets.sloshing_decay()
 options = {"order": 2, "library": slic.Polynomial(3, constant=False)}
 models = {
     "default": slic.discover(x[:300], t[:300], **options),
-    "default, on the whole run": slic.discover(x, t, **options),
+    "weak": slic.discover(x[:300], t[:300], method="weak", **options),
     "paper's method": slic.discover(x[:300], t[:300], method="paper", **options),
+    "default, on the whole run": slic.discover(x, t, **options),
+} | {
+    f"default, on run {number}": slic.discover(run.x[:300], run.t[:300], **options)
+    for number, run in enumerate(others, start=2)
 }
 terms = {name: dict(zip(m.terms, map(float, m.coefficients[:, 0]))) for name, m in models.items()}
 for name, model in models.items():

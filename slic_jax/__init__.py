@@ -3,7 +3,9 @@
 `slic_jax.systems`, `.datasets`, `.metrics` and `.plot` are imported separately.
 """
 
-from ._aggregation import KernelModel, discover_kernel, regress_kernel, smoluchowski
+from ._aggregation.discover import discover_kernel, regress_kernel
+from ._aggregation.model import KernelModel
+from ._aggregation.solver import smoluchowski
 from ._batch.discover import Ensemble, discover_batch, discover_ensemble
 from ._batch.result import Batch
 from ._model.model import Model
@@ -14,7 +16,9 @@ from ._numerics.smoothing import differentiate, estimate_noise, smooth
 from ._numerics.thresholding import STLSQ, Lasso, ThresholdSweep
 from ._ode.discover import discover, weak_form
 from ._ode.model import ODEModel
-from ._pde import Derivatives, PDEModel, discover_pde
+from ._pde.derivatives import Derivatives
+from ._pde.discover import discover_pde
+from ._pde.model import PDEModel
 from ._pointwise.discover import discover_function, discover_map
 from ._pointwise.model import FunctionModel, MapModel
 from ._sparse_regression import sparse_regression

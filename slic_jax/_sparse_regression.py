@@ -13,7 +13,8 @@ from ._numerics.criteria import Criterion
 from ._numerics.regression import Fit, Rows, regress
 from ._numerics.search import AbstractSearch, BestSubset, Rules
 from ._terms.basis import bind
-from ._terms.library import Polynomial, Scope
+from ._terms.library import Polynomial
+from ._terms.scope import Scope
 
 
 @kernel

@@ -50,7 +50,7 @@ def forecast(
     The simulation starts at `x0`. The default is read off a cubic through the first samples.
     """
     ax = _axes(ax)
-    run = read(model.own_columns(x, t), t, model.names, None, None).runs[0]
+    run = read(model._own_columns(x, t), t, model.names, None, None).runs[0]
     if x0 is None:
         x0 = np.transpose(
             [_start(run.times, column)[: model.order] for column in run.values.T]
@@ -83,7 +83,7 @@ def _start(t: np.ndarray, x: np.ndarray) -> tuple[float, float]:
 
 def coefficients(model: Model, *, ax: Axes | None = None) -> Axes:
     """Each chosen coefficient with its 95% interval, as a share of its value."""
-    ax, fit = _axes(ax), model.concrete_fit()
+    ax, fit = _axes(ax), model._concrete_fit()
     chosen = np.argwhere(fit.coefficients.T != 0)
     for row, (e, i) in enumerate(chosen):
         percent = 196 * fit.standard_errors[i, e] / abs(fit.coefficients[i, e])
@@ -102,7 +102,7 @@ def scores(model: Model, *, ax: Axes | None = None) -> Axes:
 
     The scores are those of the weak form, which `method="auto"` may overrule.
     """
-    ax, fit = _axes(ax), model.concrete_fit()
+    ax, fit = _axes(ax), model._concrete_fit()
     for e, (name, path) in enumerate(zip(model.equations, np.asarray(fit.path).T)):
         seen, size = np.flatnonzero(np.isfinite(path)), np.count_nonzero(fit.coefficients[:, e])
         rise = path - np.min(path[seen], initial=np.inf)

@@ -1,5 +1,6 @@
 """Kernel discovery, on data from closed forms and from SciPy."""
 
+import dataclasses
 import functools
 
 import jax
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 import slic_jax as slic
+from slic_jax.systems import KERNELS
 
 SIZES, FRAMES = 50, 28
 ROW, COLUMN = np.indices((SIZES, SIZES)) + 1
@@ -84,6 +86,20 @@ def test_clusters_that_outgrow_the_observed_sizes(level):
     assert np.isnan(model.parameters["df"])
     assert any("of the mass left" in note for note in model.notes)
     assert any("df is undetermined" in note for note in model.notes)
+
+
+@pytest.mark.parametrize("name", ["shear", "sedimentation"])
+def test_nearly_all_of_the_mass_leaves_within_a_few_frames(name):
+    system = dataclasses.replace(KERNELS[name], df=1.6, hidden=100, growth=25.0)
+    model = slic.discover_kernel(system.measure(seed=0), system.t)
+    assert model.escaped > 0.9 and model.chosen == (name,)
+    assert model.parameters["df"] == pytest.approx(1.6, abs=0.03)
+
+
+def test_a_dimension_beyond_its_bounds_gets_a_note():
+    system = dataclasses.replace(KERNELS["shear"], df=3.1)
+    model = slic.discover_kernel(system.measure(seed=0), system.t)
+    assert any(note.startswith("df lies at one of its bounds") for note in model.notes)
 
 
 def test_a_mixture_from_monomers():

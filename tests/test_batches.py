@@ -41,6 +41,17 @@ def test_a_bad_replicate_fails_alone_and_summaries_skip_it():
     assert "No model was found" in str(batch[0])
 
 
+def test_many_weak_fits_match_single_calls_even_where_one_needs_mending():
+    xs = np.stack([noisy(LV_CLEAN, 0.1, seed) for seed in range(203)])
+    xs[0], xs[30, 10, 1], xs[31, 700, 0], xs[202, 5, 0] = np.nan, np.nan, 500, np.inf
+    batch = batch_of(xs, method="weak")
+    assert np.flatnonzero(~batch.ok).tolist() == [0, 202]
+    for i in 1, 29, 30, 31, 32, 201:
+        alone = fit_lv(xs[i], method="weak")
+        np.testing.assert_allclose(batch[i].coefficients, alone.coefficients, rtol=1e-9)
+        assert batch[i].notes == alone.notes
+
+
 def test_replicates_may_differ_in_length():
     batch = slic.discover_batch([LV, LV[:1400]], 0.02, library=QUADRATIC)
     np.testing.assert_array_equal(batch[1].coefficients, fit_lv(LV[:1400], 0.02).coefficients)

@@ -4,7 +4,7 @@ import pytest
 
 import slic_jax as slic
 from slic_jax._terms.basis import bind
-from slic_jax._terms.library import Scope
+from slic_jax._terms.scope import Scope
 
 SCOPE = Scope(("x", "y"), ("t",))
 

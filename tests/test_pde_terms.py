@@ -14,7 +14,7 @@ from slic_jax._pde.record import stack
 from slic_jax._pde.system import Projector
 from slic_jax._pde.tables import tables
 from slic_jax._terms.basis import bind
-from slic_jax._terms.library import Scope
+from slic_jax._terms.scope import Scope
 
 
 def names(library, fields=("u",), dimensions=1, order=1):

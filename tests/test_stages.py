@@ -1,6 +1,7 @@
 """Smoothing, differences, quadrature and projection against closed forms and dense algebra."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from problems import LV_CLEAN, LV_TIMES, LV_TRUTH, QUADRATIC, assert_equations
@@ -8,6 +9,7 @@ from scipy.linalg import block_diag
 from scipy.ndimage import correlate1d
 
 import slic_jax as slic
+from slic_jax._numerics import lapack
 from slic_jax._numerics.banded import whiten
 from slic_jax._numerics.projection import project
 from slic_jax._numerics.stencils import identities
@@ -73,6 +75,27 @@ def test_projection_is_a_strided_correlation(length, reach, stride):
     np.testing.assert_allclose(
         jax.jit(project, static_argnums=2)(values, kernel, stride), expected, atol=1e-12
     )
+
+
+@pytest.mark.parametrize(
+    ("ours", "numpys", "shape"),
+    [
+        (lapack.inverse, np.linalg.inv, (4, 4)),
+        (lambda a: lapack.lower_inverse(jnp.tril(a)), lambda a: np.linalg.inv(np.tril(a)), (4, 4)),
+        (lambda a: lapack.cholesky(a @ a.T), lambda a: np.linalg.cholesky(a @ a.T), (4, 4)),
+        (lapack.triangularise, lambda a: np.linalg.qr(a.T, "r").T, (4, 9)),
+        (lapack.triangularise, lambda a: np.linalg.qr(a.T, "r").T, (4, 70_000)),
+    ],
+)
+def test_factorisations_and_their_gradients_under_vmap(ours, numpys, shape):
+    stack, direction = RNG.standard_normal((2, 3, *shape)) + 3 * np.eye(*shape)
+    weights = RNG.standard_normal((4, 4))
+    # Squares, because the signs of a QR factor are arbitrary.
+    values, slopes = jax.vmap(jax.value_and_grad(lambda a: jnp.sum(weights * ours(a) ** 2)))(stack)
+    expected = lambda stack: np.array([np.sum(weights * numpys(a) ** 2) for a in stack])
+    np.testing.assert_allclose(values, expected(stack))
+    difference = (expected(stack + 1e-6 * direction) - expected(stack - 1e-6 * direction)) / 2e-6
+    np.testing.assert_allclose(np.sum(slopes * direction, axis=(1, 2)), difference, rtol=1e-5)
 
 
 def test_banded_whitening_inverts_the_covariance():

@@ -61,6 +61,20 @@ def test_a_noise_study_worsens_with_noise_and_is_drawn():
     )
 
 
+def test_criteria_that_share_their_rows_score_as_they_do_alone():
+    study = lambda *criteria: systems.noise_study(
+        systems.lotka_volterra,
+        [0.3],
+        key=jax.random.key(0),
+        criteria=criteria,
+        draws=4,
+        method="weak",
+    )
+    together = study("slic", "aic").smae
+    np.testing.assert_allclose(together, [study("slic").smae[0], study("aic").smae[0]], rtol=1e-8)
+    assert together[0] != together[1]
+
+
 def test_pictures_show_the_model():
     model, (_, ax) = fit_lv(), plt.subplots()
     assert plot.forecast(model, LV, LV_TIMES, ax=ax) is ax

@@ -1,6 +1,7 @@
 """jit, vmap, grad, precision and compilation."""
 
 import contextlib
+import re
 import subprocess
 import sys
 
@@ -118,7 +119,8 @@ def test_the_entry_points_lower_for_accelerators_at_full_precision_without_callb
     def everything(x):
         model = slic.discover(x, LV_TIMES, library=QUADRATIC)
         paper = slic.discover(x, LV_TIMES, library=QUADRATIC, method="paper")
-        return model, paper, model.predict(x), slic.sparse_regression(x, x)
+        kernel = slic.discover_kernel(jnp.tile(x[:8], 3), 1.0)
+        return model, paper, model.predict(x), slic.sparse_regression(x, x), kernel
 
     with jax.enable_x64(False):
         text = (
@@ -130,6 +132,13 @@ def test_the_entry_points_lower_for_accelerators_at_full_precision_without_callb
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
     assert "callback" not in text and "f64" not in text
+
+
+def test_no_lapack_call_is_batched_on_a_cpu():
+    """Batched calls wait on XLA's own threads, and a few at once hang the process."""
+    lowered = jax.jit(jax.vmap(fit_lv)).trace(np.stack([LV] * 4)).lower(lowering_platforms=("cpu",))
+    batch_axes = re.findall(r'lapack_\w+.*num_batch_dims = "(\d)"', lowered.as_text())
+    assert set(batch_axes) == {"0"}
 
 
 def test_importing_is_light_and_changes_no_setting():

@@ -85,7 +85,7 @@ class KernelModel(Model):
     @property
     def chosen(self) -> tuple[str, ...]:
         """The names of the terms in the kernel, such as `("brownian", "shear")`."""
-        fit = self.concrete_fit()
+        fit = self._concrete_fit()
         return tuple(self.terms[i] for i in np.flatnonzero(fit.coefficients) if fit.ok)
 
     def _lone_rivals(self) -> list[report.Alternative]:
@@ -104,11 +104,11 @@ class KernelModel(Model):
         found = {each.terms: each for each in (*super().alternatives, *self._lone_rivals())}
         return tuple(sorted(found.values(), key=lambda alternative: alternative.score))
 
-    def data_notes(self) -> tuple[str, ...]:
-        return self.remarks + tuple(self._findings() if self.concrete_fit().ok else ())
+    def _data_notes(self) -> tuple[str, ...]:
+        return self.remarks + tuple(self._findings() if self._concrete_fit().ok else ())
 
     def _mechanism_note(self) -> str:
-        fit, chosen = self.concrete_fit(), self.chosen
+        fit, chosen = self._concrete_fit(), self.chosen
         if np.all(np.abs(fit.coefficients) <= 2 * fit.standard_errors):
             return "The data shows no clear aggregation: no coefficient stands above its error."
         named = [name for name in chosen if name in MECHANISMS]

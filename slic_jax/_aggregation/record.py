@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from .._edge import arguments
 from .._edge.precision import is_traced, namespace
 from .._edge.times import stamps_and_steps
+from .._runs.layouts import depth, per_run
 
 LEAST_FRAMES, LEAST_SIZES = 3, 3
 MOST_SIZES = 128
@@ -43,10 +44,6 @@ class Record(NamedTuple):
         return Record(self.n / peak, self.steps / span, self.counted), 1 / peak / span
 
 
-def _depth(value: Any) -> int:
-    return 1 + _depth(value[0]) if isinstance(value, list | tuple) and value else np.ndim(value)
-
-
 def _checked_run(run: Any, label: str) -> Any:
     n = arguments.numbers(run, label)
     if n.ndim != 2:
@@ -68,7 +65,7 @@ def _checked_run(run: Any, label: str) -> Any:
 
 def read(n: Any, t: Any) -> tuple[Record, tuple[str, ...]]:
     """The record, and remarks on anything that was left out of it."""
-    several = _depth(n) == 3
+    several = depth(n) == 3
     labels = [f"n[{i}]" for i in range(len(n))] if several else ["n"]
     if not labels:
         raise ValueError("n is empty: it has no runs.")
@@ -81,13 +78,10 @@ def read(n: Any, t: Any) -> tuple[Record, tuple[str, ...]]:
         raise ValueError(
             f"n has {cells:,} values, and the limit is {MOST_CELLS:,}. Keep fewer frames."
         )
-    nested = isinstance(t, list | tuple) and any(map(_depth, t)) or _depth(t) == 2
-    own = several and (nested or (_depth(t) == 1 and len(runs) == len(t) != len(runs[0])))
-    if own and len(t) != len(runs):
-        raise ValueError(f"t has {len(t)} entries for {len(runs)} runs.")
+    times = per_run(t, [len(run) for run in runs], several, "t")
     steps = [
-        stamps_and_steps(t[i] if own else t, len(run), f"t[{i}]" if own else "t")[1]
-        for i, run in enumerate(runs)
+        stamps_and_steps(own, len(run), "t" if own is t else f"t[{i}]")[1]
+        for i, (run, own) in enumerate(zip(runs, times))
     ]
     xp, frame = namespace(runs, steps), np.arange(frames)
     record = Record(

@@ -22,7 +22,8 @@ from .noise import FAINT, Scatter, scatter
 from .record import Record
 
 _SWEEP_POWERS = (-0.5, 0.0, 0.5, 1.0)
-_SWEEP_KNOTS = 8
+# Near gelation the sweeping sets in within a tenth of the record, and the knots must follow that.
+_SWEEP_KNOTS = 20
 # Mass beyond the largest size may sweep up to about this much faster than it would at that size.
 _SWEEP_LATITUDE = 10.0
 # The share of the sweeping that a smooth function, constant between frames, fails to follow.

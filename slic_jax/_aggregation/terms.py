@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike, Float
 from .._edge import arguments
 from .._terms.basis import Basis, bind
 from .._terms.expression import ARRAYS, Algebra, interpret
-from .._terms.library import Library, Scope, Terms, bounded
+from .._terms.library import Library, Terms
 from .._terms.parsing import parse
+from .._terms.scope import Scope, bounded
 
 MECHANISMS = {
     "constant": "1",

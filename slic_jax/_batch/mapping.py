@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-
 
 from .._edge.precision import carried_over, cores, precision_for
 from .._model.model import Model

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from .._checks import suggestion
 from .._numerics.criteria import CRITERIA, Criterion, Fixed, OneOf
 from .._numerics.search import AbstractSearch, BestSubset
 from .._numerics.thresholding import ThresholdSweep
-from .._terms.parsing import suggestion
 from .precision import is_traced, namespace
 
 METHODS = ("auto", "weak", "paper")
@@ -34,8 +34,9 @@ def numbers(value: Any, argument: str, complex_allowed: bool = False) -> Any:
 
 
 def _concrete_numbers(value: Any, argument: str) -> np.ndarray:
-    if type(value) is np.ndarray and value.dtype == float:
+    if (type(value), getattr(value, "dtype", None)) == (np.ndarray, float):
         return value
+
     if value is None:
         raise TypeError(f"{argument} must hold numbers; got None.")
     if is_table(value):

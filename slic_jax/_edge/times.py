@@ -8,6 +8,7 @@ import numpy as np
 from .arguments import numbers, require_finite
 from .precision import is_traced, namespace
 
+_GAP_RATIO = 8
 _DATES = (datetime.date, np.datetime64)
 _SPANS = (datetime.timedelta, np.timedelta64)
 
@@ -68,6 +69,22 @@ def increasing_times(t: Any, argument: str = "t") -> Any:
             f"{argument} must increase, but {argument}[{bad}] = {t[bad]:g} (index {bad}) {fault}."
         )
     return t
+
+
+def break_at_gaps(steps: Any) -> tuple[Any, int]:
+    """Zero each interval far longer than those around it; count them if they are concrete."""
+    xp = namespace(steps)
+    if xp is np and (len(steps) < 3 or steps.max() < _GAP_RATIO * steps.min()):
+        return steps, 0
+    logs, around = xp.log(steps), np.array([1.0] * 4 + [0.0] + [1.0] * 4)
+    local = lambda values: xp.convolve(values, around)[4:-4]
+    excess = logs - local(logs) / np.maximum(np.convolve(np.ones(len(steps)), around)[4:-4], 1)
+    # Times that are irregular throughout have long intervals by chance, which are no gaps.
+    gap = excess > np.log(_GAP_RATIO) + xp.median(xp.abs(excess))
+    gap &= len(steps) > 2
+    # Traced times cannot raise an error, so a step that is not positive becomes a failure.
+    broken = xp.where(steps > 0, xp.where(gap, 0, steps), np.nan)
+    return broken, int(gap.sum()) if xp is np else 0
 
 
 def _unrounded(

@@ -7,7 +7,7 @@ import sympy
 from sympy.printing.latex import LatexPrinter, accepted_latex_functions, greek_letters_set
 
 from .._terms.expression import Algebra, UserCall, interpret, symbols
-from .._terms.library import Term
+from .._terms.scope import Term
 from .model import Model
 
 _SPELLINGS = {"abs": "Abs", "arcsin": "asin", "arccos": "acos", "arctan": "atan"}
@@ -40,7 +40,7 @@ def _term(term: Term, name: str, values: dict) -> sympy.Expr:
 
 
 def to_sympy(model: Model, digits: int = 17) -> list[sympy.Eq]:
-    fit, basis = model.concrete_fit(), model.basis
+    fit, basis = model._concrete_fit(), model.basis
     values = {
         p.name: sympy.Float(float(v), digits) for p, v in zip(basis.parameters, fit.parameters)
     }

@@ -79,18 +79,18 @@ class Model(eqx.Module):
     @property
     def alternatives(self) -> tuple[report.Alternative, ...]:
         """Close runners-up, the closest first."""
-        return report.alternatives(self.concrete_fit(), self.terms, self.equations)
+        return report.alternatives(self._concrete_fit(), self.terms, self.equations)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Plain sentences on what was dropped, what is undecided and what does not fit."""
-        return self.data_notes() + report.notes(self.concrete_fit(), self.basis, self.equations)
+        return self._data_notes() + report.notes(self._concrete_fit(), self.basis, self.equations)
 
-    def data_notes(self) -> tuple[str, ...]:
+    def _data_notes(self) -> tuple[str, ...]:
         """The notes on what was done to the data."""
         return self.remarks
 
-    def concrete_fit(self) -> Fit:
+    def _concrete_fit(self) -> Fit:
         """The fit as NumPy arrays. Raises for a traced model or a batch of models."""
         if is_traced(self.coefficients):
             raise TypeError(
@@ -123,7 +123,7 @@ class Model(eqx.Module):
     def __str__(self) -> str:
         if is_traced(self.coefficients) or self.coefficients.ndim > 2:
             return f"{type(self).__name__} with coefficients of shape {self.coefficients.shape}"
-        lines = report.equation_lines(self.concrete_fit(), self.basis, self.equations)
+        lines = report.equation_lines(self._concrete_fit(), self.basis, self.equations)
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def __repr__(self) -> str:

@@ -114,13 +114,17 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
         moves = [f"{_move(a)} ({a.score:+.1f})" for a in close if a.equation == equation]
         if moves:
             sentences.append(f"For {equation} the data does not rule out {'; or '.join(moves)}.")
-    for parameter, error in zip(basis.parameters, fit.parameter_errors):
+    return (*sentences, *_parameter_notes(fit, basis))
+
+
+def _parameter_notes(fit: Fit, basis: Basis) -> Iterator[str]:
+    for (name, low, high), value, error in zip(
+        basis.parameters, fit.parameters, fit.parameter_errors
+    ):
         if not np.isfinite(error):
-            sentences.append(
-                f"{parameter.name} is undetermined: the chosen terms and the data do not fix its "
-                "value."
-            )
-    return tuple(sentences)
+            yield f"{name} is undetermined: the chosen terms and the data do not fix its value."
+        elif min(value - low, high - value) < 1e-5 * (high - low):
+            yield f"{name} lies at one of its bounds, so its best value may be outside them."
 
 
 def _lookalike_notes(fit: Fit, terms: Sequence[str], equation: int) -> Iterator[str]:

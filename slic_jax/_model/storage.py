@@ -17,7 +17,7 @@ import numpy as np
 from .._edge.precision import is_traced, precision_for
 from .._terms import expression
 from .._terms.basis import Basis
-from .._terms.library import Parameter, Scope, Term
+from .._terms.scope import Parameter, Scope, Term
 
 FORMAT = "slic_jax model"
 VERSION = 1

@@ -1,6 +1,7 @@
 """From rows to a fit: factorise, search, refit, and measure how firm the choice is."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -112,7 +113,8 @@ class CriterionScore(eqx.Module):
         # A criterion's own penalty covers a little of the luck; the rest is taken back.
         spare = jnp.maximum(rows[..., None] - size.astype(rows.dtype), 1)
         luck = jnp.maximum((2 * log_choices + size).astype(rows.dtype) / spare - 0.5, 0)
-        return CriterionScore(rows, floor, luck, criterion)
+        # The wrapper hides any array in the criterion, which has no axis for the equations.
+        return CriterionScore(rows, floor, luck, functools.partial(criterion))
 
     def __call__(self, model: Summary) -> Array:
         size = model.size.astype(model.rss.dtype)

@@ -91,7 +91,9 @@ def smooth_channels(
         cutoff = _cross_validated_cutoff(power, np.ravel(sum(parts)), (2 / max(grid)) ** 2, order)
     roughness = total(jnp.asarray(part, x.dtype) for part in parts)
     spectrum *= 1 / (1 + (roughness / cutoff.reshape(-1, *[1] * len(grid))) ** order)
-    return jnp.fft.irfft(spectrum, *grid) if periodic else idctn(spectrum, axes=axes, norm="ortho")
+    return (
+        jnp.fft.irfft(spectrum, grid[0]) if periodic else idctn(spectrum, axes=axes, norm="ortho")
+    )
 
 
 def smooth(

@@ -19,7 +19,7 @@ from .._numerics.arrays import epsilon, pad_to, root, total
 from .._numerics.loops import map_in_cache
 from .._numerics.projection import project
 from .._numerics.stencils import Stencil
-from .frame import Frame
+from .clock import Clock
 
 
 class Splines(eqx.Module):
@@ -101,7 +101,7 @@ class Splines(eqx.Module):
 class Constraints(eqx.Module):
     """The operator L at the current states, with the variances Σ and Q."""
 
-    frame: Frame
+    clock: Clock
     splines: Splines
     jacobian: Float[Array, "variables states n"]
     noise: Float[Array, "states n"]
@@ -109,20 +109,18 @@ class Constraints(eqx.Module):
 
     def apply(self, change: Float[Array, "states n"]) -> Float[Array, "states n"]:
         """L δ: how each identity's defect responds to a change of the states."""
-        frame = self.frame
+        clock = self.clock
         moved = (
-            change
-            if frame.clock.slope is None
-            else jnp.concatenate([change, frame.clock.slope.apply(change)])
+            change if clock.slope is None else jnp.concatenate([change, clock.slope.apply(change)])
         )
         rates = total(slope * each for slope, each in zip(self.jacobian, moved))
-        return frame.clock.difference.apply(change) - frame.clock.integral.apply(rates)
+        return clock.difference.apply(change) - clock.integral.apply(rates)
 
     def covariance(
         self,
     ) -> tuple[Float[Array, "blocks size size"], Float[Array, "blocks size size"]]:
         """C's diagonal blocks and those below. In a block, rows go equation by equation."""
-        clock, splines, states = self.frame.clock, self.splines, len(self.noise)
+        clock, splines, states = self.clock, self.splines, len(self.noise)
         size, inner = states * splines.per_block, slice(splines.halo, -splines.halo)
 
         stencils = [each for each in (clock.integral, clock.difference, clock.slope) if each]

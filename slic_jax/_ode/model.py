@@ -43,7 +43,7 @@ class ODEModel(StateModel):
         inputs = {
             name: value(t) if callable(value) else value for name, value in (args or {}).items()
         }
-        return jnp.concatenate([y[len(self.names) :], self.right_side(y, t, inputs)])
+        return jnp.concatenate([y[len(self.names) :], self._right_side(y, t, inputs)])
 
     def simulate(
         self,
@@ -77,7 +77,7 @@ class ODEModel(StateModel):
         It is measured in the weak form, so it stands noise and does not suffer from chaos. The
         result is the mean over equations, and the arguments are those of `discover`.
         """
-        data = read(self.own_columns(x, t), t, self.names, self.own_inputs(inputs), None)
+        data = read(self._own_columns(x, t), t, self.names, self._own_inputs(inputs), None)
         with precision_for(self, data.runs) as precision:
             return precision.hand_back(
                 _score(*precision.cast((self, pack(data.runs, len(self.names)))))

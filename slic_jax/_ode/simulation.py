@@ -62,9 +62,9 @@ def simulate(
     inputs: Mapping[str, Any] | None,
     solver: diffrax.AbstractSolver | None,
 ) -> Trajectory:
-    start, t = model.checked_states(x0, "x0"), increasing_times(t)
+    start, t = model._checked_states(x0, "x0"), increasing_times(t)
     arguments.require_finite(start, "x0")
-    driving = {name: _driving(name, given, t) for name, given in model.own_inputs(inputs).items()}
+    driving = {name: _driving(name, given, t) for name, given in model._own_inputs(inputs).items()}
     closed_over = [
         jax.make_jaxpr(given)(0.0).consts for given in (inputs or {}).values() if callable(given)
     ]

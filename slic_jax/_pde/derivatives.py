@@ -3,16 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from .._checks import whole_number
 from .._terms.expression import Symbol, product, symbols
-from .._terms.library import (
-    HIGHEST_DERIVATIVE,
-    Library,
-    Parameter,
-    Scope,
-    Term,
-    derivatives_up_to,
-    whole_number,
-)
+from .._terms.library import Library
+from .._terms.scope import HIGHEST_DERIVATIVE, Parameter, Scope, Term, derivatives_up_to
 
 
 @dataclass(frozen=True, init=False)

@@ -13,7 +13,8 @@ from .._numerics.prior import Prior
 from .._numerics.regression import Fit
 from .._numerics.search import AbstractSearch
 from .._terms.basis import Basis
-from .._terms.library import Polynomial, Scope
+from .._terms.library import Polynomial
+from .._terms.scope import Scope
 from .derivatives import Derivatives
 from .fitting import fit_system
 from .holes import ghost_gain

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -13,7 +12,6 @@ from .._edge import arguments
 from .._edge.precision import is_traced, kernel, namespace, precision_for
 from .._edge.times import increasing_times, seconds
 from .._model.model import Model
-from .._numerics.arrays import magnitude
 from .._terms.basis import Basis
 from .reading import SPACE, channels_of, on_grid
 from .right_side import Equations, finite, spectral
@@ -101,6 +99,7 @@ class PDEModel(Model):
                 in time or sampled at `t`. Samples are joined by straight lines.
         """
         from .._numerics.integration import Trajectory
+        from .simulation import evolve
 
         self._require_even("simulate")
         field = arguments.numbers(u0, "u0", complex_allowed=True)
@@ -154,7 +153,7 @@ class PDEModel(Model):
         """The equations, without their absent terms if it is known which those are."""
         basis, coefficients = self.basis, self.coefficients
         if coefficients.ndim > 2:
-            self.concrete_fit()
+            self._concrete_fit()
         if not is_traced(coefficients):
             present = np.any(np.asarray(coefficients) != 0, axis=1)
             present[0] |= not present.any()
@@ -181,41 +180,3 @@ def _predict(
 ) -> Array:
     steps = list(equations.steps)
     return equations(values, spectral(positions, steps) if periodic else finite(positions, steps))
-
-
-@kernel
-def evolve(
-    equations: Equations,
-    start: Float[Array, "states *space"],
-    times: Float[Array, " time"],
-    inputs: dict[str, Any],
-) -> Float[Array, "fields time *space"]:
-    """The fields at each time. In a second-order equation `start` also holds their rates."""
-    from .._numerics.integration import integrate
-    from .stepping import FourierIMEX
-
-    fields = jnp.shape(equations.coefficients)[1]
-    names = equations.basis.scope.variables[:fields]
-    differentiate = spectral(start.shape[1:], list(equations.steps))
-
-    def sampled(signal: Any, t: Array) -> Array:
-        if callable(signal):
-            value = jnp.asarray(signal(t, *jnp.ix_(*equations.grid)), start.dtype)
-            return jnp.broadcast_to(value, start.shape[1:])
-        place = jnp.interp(t, times, jnp.arange(len(times), dtype=times.dtype))
-        before = jnp.clip(place.astype(jnp.int32), 0, max(len(times) - 2, 0))
-        return signal[before] + (place - before) * (signal[before + 1] - signal[before])
-
-    def field(t: Array, y: Array) -> Array:
-        values = dict(zip([*names, *(f"{name}_t" for name in names)], y))
-        values |= {name: sampled(signal, t) for name, signal in inputs.items()}
-        return jnp.concatenate([y[fields:], equations(values | {"t": t}, differentiate)])
-
-    # A state that starts at zero takes its size from how fast it moves, or from the others.
-    sizes = lambda y: jnp.max(jnp.abs(y).reshape(len(y), -1), axis=1)
-    interval = (times[-1] - times[0]) / max(len(times) - 1, 1)
-    size = jnp.where(sizes(start) > 0, sizes(start), interval * sizes(field(times[0], start)))
-    size = jnp.where(size > 0, size, magnitude(size))
-    scale = size.reshape(-1, *[1] * (start.ndim - 1))
-    states = integrate(field, start, times, scale, FourierIMEX(), kinks=times).states
-    return jnp.moveaxis(states[:, :fields], 1, 0)

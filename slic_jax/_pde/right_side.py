@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._numerics.projection import along
 from .._terms.basis import Basis
 from .._terms.expression import interpret, symbols
-from .._terms.library import Term
+from .._terms.scope import Term
 from .reading import SPACE
 from .tables import Positions, differences
 

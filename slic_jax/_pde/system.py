@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._numerics.arrays import divide, magnitude
 from .._terms.basis import Basis
 from .._terms.expression import Symbol, product, symbols
-from .._terms.library import Term
+from .._terms.scope import Term
 from .record import Stack, axis_names
 from .weak import Columns, WeakForm, derivative_counts
 

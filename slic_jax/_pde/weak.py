@@ -14,7 +14,7 @@ from .._numerics.projection import along
 from .._numerics.smoothing import smooth_channels
 from .._terms.basis import Basis
 from .._terms.expression import Product, interpret, symbols
-from .._terms.library import Term
+from .._terms.scope import Term
 from .denoising import denoise, ghost
 from .record import Piece, Stack, axis_names
 from .windows import Windows, fitted_windows, paper_windows

@@ -9,7 +9,8 @@ from .._edge.precision import precision_for
 from .._numerics.criteria import Criterion
 from .._numerics.search import AbstractSearch, BestSubset
 from .._runs.failure import require_success
-from .._runs.reading import Measurements, column_names, read, split_runs
+from .._runs.layouts import column_names, split_runs
+from .._runs.reading import Measurements, read
 from .._terms.library import Polynomial
 from .fitting import Points, fit_points, paired
 from .model import FunctionModel, MapModel, StateModel

@@ -15,8 +15,9 @@ from .._numerics.criteria import Criterion
 from .._numerics.prior import Prior
 from .._numerics.regression import NEGLIGIBLE, Fit, Rows
 from .._numerics.search import AbstractSearch
+from .._runs.layouts import column_names, split_runs, table
 from .._runs.mending import Repairs
-from .._runs.reading import Measurements, column_names, split_runs, table
+from .._runs.reading import Measurements
 from .._runs.record import Run, padded_length
 from .._terms.basis import Basis
 

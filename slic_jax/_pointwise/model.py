@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._checks import suggestion
 from .._edge import arguments
 from .._edge.precision import kernel, precision_for
 from .._model.model import Model
 from .._numerics.arrays import explained_share
+from .._runs.layouts import signal
 from .._runs.mending import Repairs
-from .._runs.reading import signal
 from .._terms.expression import symbols
-from .._terms.parsing import suggestion
 
 if TYPE_CHECKING:
     from .._numerics.integration import Trajectory
@@ -38,10 +38,10 @@ class StateModel(Model):
         """The names of the measured inputs."""
         return self.basis.scope.variables[len(self.state_names) :]
 
-    def data_notes(self) -> tuple[str, ...]:
+    def _data_notes(self) -> tuple[str, ...]:
         return self.remarks + self.repairs.notes()
 
-    def own_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+    def _own_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         """`inputs` in the model's order, checked to be exactly the model's."""
         inputs = {} if inputs is None else dict(inputs)
         for name in inputs.keys() - set(self.inputs):
@@ -51,11 +51,13 @@ class StateModel(Model):
             raise ValueError(f"inputs lacks {name!r}, which the model needs.")
         return {name: inputs[name] for name in self.inputs}
 
-    def own_columns(self, x: Any, *keep: Any) -> Any:
+    def _own_columns(self, x: Any, *keep: Any) -> Any:
         """A table's columns in the model's order, if they are labelled with its names."""
         if isinstance(x, list | tuple):
             return (
-                [self.own_columns(run, *keep) for run in x] if x and arguments.is_table(x[0]) else x
+                [self._own_columns(run, *keep) for run in x]
+                if x and arguments.is_table(x[0])
+                else x
             )
         labels = set(x.keys()) if arguments.is_table(x) else set()
         wanted = [name for name in self.state_names if name in labels]
@@ -63,9 +65,9 @@ class StateModel(Model):
             return x
         return x[wanted + [name for name in keep if isinstance(name, str) and name in labels]]
 
-    def checked_states(self, x: Any, argument: str) -> Any:
+    def _checked_states(self, x: Any, argument: str) -> Any:
         """An array whose last axis runs over `state_names`."""
-        x = arguments.numbers(self.own_columns(x), argument)
+        x = arguments.numbers(self._own_columns(x), argument)
         if len(self.state_names) == 1 and x.shape[-1:] != (1,):
             x = x[..., None]
         if x.shape[-1:] != (len(self.state_names),):
@@ -75,14 +77,14 @@ class StateModel(Model):
             )
         return x
 
-    def right_side(
+    def _right_side(
         self, states: Float[Array, "... variables"], t: ArrayLike, inputs: Mapping[str, Any]
     ) -> Array:
         """The unchecked core of `predict`."""
         named = (
             {"t": t}
             | dict(zip(self.state_names, jnp.moveaxis(states * 1.0, -1, 0)))
-            | self.own_inputs(inputs)
+            | self._own_inputs(inputs)
         )
         terms = jnp.moveaxis(self.basis.evaluate(named, self.fit.parameters), 0, -1)[..., None]
         # A term that is absent may be singular here, so it is left out, not multiplied by zero.
@@ -92,14 +94,14 @@ class StateModel(Model):
         self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None
     ) -> Float[Array, "... equations"]:
         """The right side at the states `x`. Times and inputs are numbers or one value a sample."""
-        x = self.checked_states(x, "x")
+        x = self._checked_states(x, "x")
         timed = "t" in self.basis.scope.extras and any(
             "t" in symbols(term.product) for term in self.basis.terms
         )
         if t is None and timed:
             raise ValueError("t is missing, and the library has terms in t.")
         given = {"t": t if timed else 0.0} | {
-            f"inputs[{k!r}]": v for k, v in self.own_inputs(inputs).items()
+            f"inputs[{k!r}]": v for k, v in self._own_inputs(inputs).items()
         }
         t, *driving = (_alongside(value, x.shape[:-1], label) for label, value in given.items())
         with precision_for(self, x, t, driving, self.basis.captured()) as precision:
@@ -118,7 +120,7 @@ def _alongside(value: Any, shape: tuple[int, ...], label: str) -> Any:
     return value
 
 
-_predict = kernel(StateModel.right_side)
+_predict = kernel(StateModel._right_side)
 
 
 def _explained(predicted: Any, measured: Any) -> Float[Array, ""]:
@@ -154,7 +156,7 @@ class MapModel(StateModel):
 
     def score(self, x: Any, inputs: Mapping[str, Any] | None = None) -> Float[Array, ""]:
         """The share of the variance of each next state that the model explains (R²)."""
-        x = self.checked_states(x, "x")
+        x = self._checked_states(x, "x")
         return _explained(
             self.predict(x, np.arange(x.shape[-2]), inputs)[..., :-1, :], x[..., 1:, :]
         )
@@ -164,10 +166,10 @@ class MapModel(StateModel):
         indices = np.arange(t, dtype=float) if np.ndim(t) == 0 else np.asarray(t, float)
         if not len(indices) or np.any(np.diff(indices) != 1):
             raise ValueError("t must be a positive number of rows, or consecutive indices.")
-        x0 = self.checked_states(x0, "x0")
+        x0 = self._checked_states(x0, "x0")
         driving = {
             k: signal(v, len(indices), f"inputs[{k!r}]")[:, 0]
-            for k, v in self.own_inputs(inputs).items()
+            for k, v in self._own_inputs(inputs).items()
         }
         with precision_for(self, x0, driving, self.basis.captured()) as precision:
             return precision.hand_back(_iterate(*precision.cast((self, x0, indices, driving))))
@@ -180,6 +182,6 @@ def _iterate(
     from .._numerics.integration import Trajectory
 
     states = jax.lax.scan(
-        lambda x, given: (model.right_side(x, *given), x), start, (indices, driving)
+        lambda x, given: (model._right_side(x, *given), x), start, (indices, driving)
     )[1]
     return Trajectory.of(jnp.moveaxis(states, 0, -2))

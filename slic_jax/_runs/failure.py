@@ -5,7 +5,8 @@ import numpy as np
 from .._edge.precision import is_traced
 from .._numerics.regression import Fit
 from .._terms.basis import Basis
-from .reading import LEAST_SAMPLES, Measurements
+from .layouts import LEAST_SAMPLES
+from .reading import Measurements
 
 
 def require_success(fit: Fit, basis: Basis, data: Measurements) -> None:

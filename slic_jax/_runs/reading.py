@@ -8,13 +8,12 @@ import numpy as np
 
 from .._edge import arguments
 from .._edge.precision import namespace
-from .._edge.times import stamps_and_steps
-from .._terms.library import Scope
+from .._edge.times import break_at_gaps, stamps_and_steps
+from .._terms.scope import Scope
+from .layouts import LEAST_SAMPLES, column_names, depth, per_run, signal, split_runs, table
 from .record import Run
 
-LEAST_SAMPLES = 10
 MOST_STATES = 64
-_GAP_RATIO = 8
 
 
 class Measurements(NamedTuple):
@@ -35,68 +34,6 @@ class Measurements(NamedTuple):
         return Scope(variables, () if "t" in variables else ("t",))
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple)
-
-
-def _depth(value: Any) -> int:
-    return (1 + (_depth(value[0]) if value else 0)) if _is_sequence(value) else np.ndim(value)
-
-
-def split_runs(x: Any) -> tuple[list[Any], bool]:
-    """The runs in `x`, and whether it was given as several."""
-    if _is_sequence(x) and _depth(x) == 2:
-        # A list of vectors is a table's rows if they are short, and runs of one state if long.
-        several = len(x[0]) > len(x) or (
-            len(x[0]) >= LEAST_SAMPLES and len({np.size(v) for v in x}) > 1
-        )
-    else:
-        several = _depth(x) == 3
-    return (list(x), True) if several else ([x], False)
-
-
-def per_run(
-    value: Any, lengths: list[int], several: bool, argument: str, depth: int = 1
-) -> list[Any]:
-    """One entry for each run, from either that or one entry that all runs share."""
-    if not several or _depth(value) == 0:
-        return [value] * len(lengths)
-    nested = _depth(value) > depth or (
-        _is_sequence(value) and any(map(_depth, value)) and depth == 1
-    )
-    if len(value) == len(lengths) and (nested or len(value) != lengths[0]):
-        return list(value)
-    if nested:
-        raise ValueError(f"{argument} has {len(value)} entries for {len(lengths)} runs.")
-    return [value] * len(lengths)
-
-
-def table(run: Any, label: str) -> Any:
-    """A run as a (samples, columns) array."""
-    values = arguments.numbers(run, label)
-    if values.ndim not in (1, 2):
-        raise ValueError(
-            f"{label} must have shape (time,), (time, states) or (runs, time, states); it has "
-            f"shape {values.shape}."
-        )
-    if not values.size:
-        raise ValueError(f"{label} is empty: it has shape {values.shape}.")
-    arguments.require_finite(values, label, holes_allowed=True)
-    return values.reshape(len(values), -1)
-
-
-def signal(value: Any, length: int, label: str) -> Any:
-    """A constant or a sampled signal as a column."""
-    values = arguments.numbers(value, label)
-    if values.shape not in ((), (length,), (length, 1)):
-        raise ValueError(
-            f"{label} must be a number or have one value for each of {length} samples; it has "
-            f"shape {values.shape}."
-        )
-    arguments.require_finite(values, label, holes_allowed=True)
-    return namespace(values).broadcast_to(values.reshape(-1, 1), (length, 1))
-
-
 def _weights(value: Any, shape: tuple[int, int]) -> Any:
     if value is None:
         return np.ones(())
@@ -113,46 +50,13 @@ def _weights(value: Any, shape: tuple[int, int]) -> Any:
 
 def _check_orientation(shape: tuple[int, int], t: Any, label: str) -> None:
     samples, states = shape
-    stamps = len(t) if _depth(t) == 1 else None
+    stamps = len(t) if depth(t) == 1 else None
     if states > samples and stamps != samples and (stamps == states or states >= LEAST_SAMPLES):
         raise ValueError(
             f"{label} looks transposed: its shape {shape} means {samples} samples of {states} "
             "states. "
             "Put time on the first axis."
         )
-
-
-def _break_at_gaps(steps: Any) -> tuple[Any, int]:
-    """Zero each interval far longer than those around it; count them if they are concrete."""
-    xp = namespace(steps)
-    if xp is np and (len(steps) < 3 or steps.max() < _GAP_RATIO * steps.min()):
-        return steps, 0
-    logs, around = xp.log(steps), np.array([1.0] * 4 + [0.0] + [1.0] * 4)
-    local = lambda values: xp.convolve(values, around)[4:-4]
-    excess = logs - local(logs) / np.maximum(np.convolve(np.ones(len(steps)), around)[4:-4], 1)
-    # Times that are irregular throughout have long intervals by chance, which are no gaps.
-    gap = excess > np.log(_GAP_RATIO) + xp.median(xp.abs(excess))
-    # Traced times cannot raise an error, so a step that is not positive becomes a failure.
-    return xp.where(steps > 0, xp.where(gap & (len(steps) > 2), 0, steps), np.nan), int(
-        gap.sum()
-    ) if xp is np else 0
-
-
-def column_names(runs: list[Any], label: str) -> tuple[list[Any], tuple[str, ...] | None]:
-    """The runs with their columns in one order, and those columns' names if they have any."""
-    first = runs[0]
-    if not arguments.is_table(first):
-        return runs, None
-    columns = list(first.columns) if first.ndim == 2 else [first.name]
-    for i, run in enumerate(runs):
-        if arguments.is_table(run) and run.ndim == 2 and list(run.columns) != columns:
-            if set(run.columns) != set(columns):
-                raise ValueError(
-                    f"{label}[{i}] has the columns {list(run.columns)}, but {label}[0] has "
-                    f"{columns}."
-                )
-            runs = [*runs[:i], run[columns], *runs[i + 1 :]]
-    return runs, tuple(columns) if all(isinstance(name, str) for name in columns) else None
 
 
 def _has_own_index(run: Any) -> bool:
@@ -213,14 +117,14 @@ def read(
     lengths, states = [len(values) for values in tables], tables[0].shape[1]
     times, signals = per_run(t, lengths, several, "t"), _signals(inputs, lengths, several)
     for_every_cell = getattr(weights, "shape", None) == tables[0].shape
-    weights = per_run(weights, lengths, several, "weights", depth=1 + for_every_cell)
+    weights = per_run(weights, lengths, several, "weights", rank=1 + for_every_cell)
 
     @functools.cache
     def timing(length: int, own: int | None) -> tuple[Any, Any, int]:
         """Runs that share `t` and a length are timed once."""
         given, label = (t, "t") if own is None else (times[own], f"t[{own}]")
         stamps, steps = stamps_and_steps(given, length, label)
-        return stamps, *_break_at_gaps(steps)
+        return stamps, *break_at_gaps(steps)
 
     runs, kept, remarks, gaps = [], [], [], 0
     for i, (values, label) in enumerate(zip(tables, labels)):
@@ -242,7 +146,7 @@ def read(
         gaps += found
     if gaps:
         remarks.append(f"Long gaps in the times, with nothing bridged across: {gaps}.")
-    if names is None and len(given) > 1 and _depth(x) == 2 and len(set(lengths)) == 1:
+    if names is None and len(given) > 1 and depth(x) == 2 and len(set(lengths)) == 1:
         remarks.append(f"x was read as {len(given)} runs of one state, not as {len(given)} states.")
     _check_amount(runs, states, signals)
     names = _state_names(names, columns, len(given), states)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._checks import suggestion
 from .expression import (
     Expression,
     Product,
@@ -21,8 +22,8 @@ from .expression import (
     symbols,
     walk,
 )
-from .library import Library, Parameter, Scope, Term, check_size
-from .parsing import suggestion
+from .library import Library, check_size
+from .scope import Parameter, Scope, Term
 
 _MOST_MASKED = 16
 

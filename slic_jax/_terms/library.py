@@ -1,104 +1,19 @@
 """Libraries of candidate terms. They describe terms; `Basis` ties them to named variables."""
 
 import abc
-import functools
 import inspect
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
-from typing import NamedTuple
 
 import jax
 
-from .expression import Call, Expression, Number, Product, Symbol, UserCall, ordered, product, spell
-from .parsing import parse, suggestion
+from .._checks import whole_number
+from .expression import Call, Expression, Number, Product, Symbol, UserCall, product, spell
+from .scope import Parameter, Scope, Term, bounded
 
 MOST_TERMS = 1000
-HIGHEST_DERIVATIVE = 8
-
-
-class Term(NamedTuple):
-    """A product of factors, differentiated along the axes in `derivative`, such as "xy"."""
-
-    product: Product
-    derivative: str = ""
-
-
-class Parameter(NamedTuple):
-    """An unknown constant inside terms, and its bounds."""
-
-    name: str
-    low: float
-    high: float
-
-
-class Scope(NamedTuple):
-    """The names that terms may use."""
-
-    variables: tuple[str, ...]
-    """What `Polynomial` and `Fourier` range over by default: states, velocities, inputs."""
-    extras: tuple[str, ...] = ()
-    """What enters only when asked for by name, such as `t`."""
-    axes: str = ""
-    """For a PDE, the axes along which terms may be differentiated; "t" in a second-order one."""
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.variables + self.extras + tuple(self.partials)
-
-    @property
-    def partials(self) -> Mapping[str, tuple[str, str]]:
-        """The variables' derivatives, which may be factors: "v_xy" stands for ("v", "xy")."""
-        return _partials(self.variables, self.axes)
-
-    def canonical(self, term: Term) -> Term:
-        """The one form of a term. A lone derivative such as u_x is u, differentiated along x."""
-        factors, derivative = ordered(term.product, self.names), term.derivative
-        match factors:
-            case Product(((Symbol(name), 1),)) if name in self.partials:
-                variable, inner = self.partials[name]
-                factors, derivative = _plain(Symbol(variable)).product, inner + derivative
-        return Term(factors, "".join(sorted(derivative)))
-
-    def read(self, text: str, parameters: Iterable[Parameter] = ()) -> Term:
-        """The term that `text` spells. In a PDE it may be a derivative, as in `(u**2)_x`."""
-        names = self.names + tuple(parameter.name for parameter in parameters)
-        outer = self.axes and re.fullmatch(r"\s*\((.*)\)_([a-z]+)\s*", text)
-        if not outer:
-            return self.canonical(Term(parse(text, names)))
-        if not set(outer[2]) <= set(self.axes):
-            raise ValueError(
-                f"Cannot read the term {text!r}: derivatives may be along {', '.join(self.axes)}."
-            )
-        return self.canonical(Term(parse(outer[1], names), outer[2]))
-
-    def select(self, of: tuple[str, ...] | None) -> list[Symbol]:
-        for name in of or ():
-            if name not in self.names:
-                raise ValueError(
-                    f"library: of= names {name!r}, which is not a variable. "
-                    f"{suggestion(name, self.names)}"
-                )
-        return [
-            Symbol(name)
-            for name in (self.variables if of is None else self.names)
-            if of is None or name in of
-        ]
-
-
-def derivatives_up_to(order: int, axes: str) -> list[str]:
-    """Every derivative along `axes` from the first to the given order: x, y, xx, xy, yy, …"""
-    orders = (itertools.combinations_with_replacement(axes, n + 1) for n in range(order))
-    return ["".join(letters) for letters in itertools.chain(*orders)]
-
-
-@functools.lru_cache(maxsize=64)
-def _partials(variables: tuple[str, ...], axes: str) -> dict[str, tuple[str, str]]:
-    derivatives = (d for d in derivatives_up_to(HIGHEST_DERIVATIVE, axes) if d.count("t") < 2)
-    return {f"{name}_{d}": (name, d) for d in derivatives for name in variables}
 
 
 def check_size(count: int) -> None:
@@ -107,14 +22,6 @@ def check_size(count: int) -> None:
             f"library has {count:,} terms, and the limit is {MOST_TERMS:,}. "
             "Lower its degree, or restrict it to some variables with of=."
         )
-
-
-def whole_number(value: object, argument: str, least: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise TypeError(f"{argument} must be a whole number; got {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{argument} must be at least {least}; got {value}.")
-    return int(value)
 
 
 def _name_tuple(of: str | Iterable[str] | None) -> tuple[str, ...] | None:
@@ -153,10 +60,6 @@ class Library(abc.ABC):
         )
 
 
-def _plain(*factors: Expression) -> Term:
-    return Term(product(*((factor, 1) for factor in factors)))
-
-
 @dataclass(frozen=True, init=False)
 class Polynomial(Library):
     """All monomials up to `degree` in the variables listed in `of`, or in all of them."""
@@ -175,7 +78,7 @@ class Polynomial(Library):
         check_size(math.comb(len(variables) + self.degree, self.degree))
         for degree in range(0 if self.constant else 1, self.degree + 1):
             for factors in itertools.combinations_with_replacement(variables, degree):
-                yield _plain(*factors)
+                yield Term.of(*factors)
 
 
 @dataclass(frozen=True, init=False)
@@ -193,23 +96,7 @@ class Fourier(Library):
         check_size(2 * len(variables) * self.harmonics)
         for k, variable in itertools.product(range(1, self.harmonics + 1), variables):
             angle = variable if k == 1 else product((Number(float(k)), 1), (variable, 1))
-            yield from (_plain(Call("sin", angle)), _plain(Call("cos", angle)))
-
-
-def bounded(name: str, bounds: Sequence[float], argument: str = "parameters") -> Parameter:
-    """A parameter with checked bounds."""
-    try:
-        low, high = (float(bound) for bound in bounds)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{argument}: the bounds of {name!r} must be two numbers, (low, high); got {bounds!r}."
-        ) from error
-    if not (math.isfinite(low) and math.isfinite(high) and low < high):
-        raise ValueError(
-            f"{argument}: the bounds of {name!r} must be finite and in the order (low, high); "
-            f"got {bounds!r}."
-        )
-    return Parameter(name, low, high)
+            yield from (Term.of(Call("sin", angle)), Term.of(Call("cos", angle)))
 
 
 @dataclass(frozen=True, init=False)
@@ -266,7 +153,7 @@ class Function(Library):
 
     def expand(self, scope: Scope) -> Iterable[Term]:
         scope.select(self.of)
-        yield _plain(UserCall(self.name, tuple(Symbol(name) for name in self.of), self.function))
+        yield Term.of(UserCall(self.name, tuple(Symbol(name) for name in self.of), self.function))
 
 
 @dataclass(frozen=True)
@@ -292,7 +179,7 @@ class _Joined(Library):
 def multiply(a: Term, b: Term) -> Term:
     if Term(Product()) in (a, b):
         return b if a == Term(Product()) else a
-    return _plain(_as_factor(a), _as_factor(b))
+    return Term.of(_as_factor(a), _as_factor(b))
 
 
 def _as_factor(term: Term) -> Expression:

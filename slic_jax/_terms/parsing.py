@@ -1,24 +1,15 @@
 """Read a term from text. The text is matched against a whitelist of syntax and never run."""
 
 import ast
-import difflib
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from .._checks import suggestion
 from .expression import FUNCTIONS, Call, Expression, Number, Power, Product, Sum, Symbol, product
 
 LONGEST_TERM = 300
 _HIGHEST_POWER = 50
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or lists them."""
-    known = list(known)
-    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
-    if nearest:
-        return f"Did you mean {nearest[0]!r}?"
-    return f"The choices are {', '.join(known[:12])}{', …' if len(known) > 12 else ''}."
 
 
 def parse(text: str, names: Sequence[str] | None = None) -> Product:

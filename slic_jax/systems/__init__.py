@@ -1,10 +1,11 @@
 """Benchmark systems with known equations, and studies of how well they are found.
 
-The paper's ODEs and PDEs are in `ODES` and `PDES`. More PDEs are in `systems.pdes`, and simulated
-aggregation experiments in `systems.kernels`.
+The paper's ODEs and PDEs are in `ODES` and `PDES`, and simulated aggregation experiments in
+`KERNELS`. More PDEs are in `systems.pdes`.
 """
 
-from . import kernels, pdes
+from . import pdes
+from .kernels import KERNELS, AggregationSystem
 from .odes import (
     ODES,
     ODESystem,
@@ -20,7 +21,9 @@ from .pdes import PDES, PDESystem, add_field_noise
 from .study import NoiseStudy, noise_study
 
 __all__ = [
+    "KERNELS",
     "ODES",
+    "AggregationSystem",
     "PDES",
     "NoiseStudy",
     "ODESystem",
@@ -28,7 +31,6 @@ __all__ = [
     "add_field_noise",
     "add_noise",
     "brusselator",
-    "kernels",
     "lorenz",
     "lotka_volterra",
     "noise_study",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._aggregation import smoluchowski
+from .._aggregation.solver import smoluchowski
 from .._aggregation.terms import MECHANISMS, named_values
 from .._edge.arguments import one_of
 

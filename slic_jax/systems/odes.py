@@ -13,7 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._edge.precision import is_traced, kernel, precision_for
 from .._numerics.integration import integrate
 from .._terms.basis import Basis, bind
-from .._terms.library import Fourier, Library, Polynomial, Scope, Terms
+from .._terms.library import Fourier, Library, Polynomial, Terms
+from .._terms.scope import Scope
 from ..metrics import coefficient_matrix
 
 
