@@ -34,7 +34,9 @@ def iterate(
         def maybe(state: State, _: None) -> tuple[State, None]:
             return jax.lax.cond(unfinished(state), advance, lambda s, _: s, state, captured), None
 
-        return jax.lax.scan(jax.checkpoint(maybe), state, length=limit)[0]  # pyright: ignore
+        # Recomputing a single step would save no memory, and would compile it once more.
+        body = jax.checkpoint(maybe) if limit > 1 else maybe  # pyright: ignore
+        return jax.lax.scan(body, state, length=limit)[0]
 
     @jax.custom_jvp
     def run(state: State, captured: Any) -> State:
