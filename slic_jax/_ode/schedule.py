@@ -33,9 +33,9 @@ _PRESSED_STEPS = 2
 _STEPS_TO_SETTLE = 7
 _MOST_STEPS = 30
 # Until the states have settled, their bias is a share of the χ² and so grows with the record. Past
-# this many samples the first steps raise the charges in proportion, or it would pass for terms.
+# this many samples the charges start higher in proportion, or that bias would pass for terms.
 _LONG_RECORD = 4000
-_RELAXING = 4.0
+
 # The size of a step, in standard errors, when the fit has settled and when it has failed to.
 _SETTLED, _STILL_MOVING = 2.0, 10.0
 
@@ -154,12 +154,12 @@ class Schedule(eqx.Module):
         )
         settled = ~pressed & jnp.all(steady & ~changed) & (verdict.movement < _SETTLED)
         returned = p.challenging & jnp.all(estimate.support == p.champion.estimate.support)
-        # A step that hardly moved leaves no bias to beware of.
-        caution = jnp.where(settled, 1, jnp.maximum(p.caution / _RELAXING, 1))
-        settled &= p.caution == 1
-        after = p._replace(latest=estimate, levels=levels, caution=caution, age=p.age + 1)
+        after = p._replace(latest=estimate, levels=levels, age=p.age + 1)
         stuck = (after.age >= _STEPS_TO_SETTLE) | ~jnp.isfinite(verdict.chi_squared)
-        return select(settled | returned | stuck, self._concluded(after, outcome, returned), after)
+        # Once the fit has settled under caution, it has to settle again at the plain charges.
+        relaxed = after._replace(caution=jnp.ones_like(p.caution), age=jnp.zeros_like(p.age))
+        following = select(p.caution > 1, relaxed, self._concluded(after, outcome, returned))
+        return select(settled | returned | stuck, following, after)
 
     def _concluded(self, p: _Progress, outcome: Outcome, returned: Bool[Array, ""]) -> _Progress:
         """Keep the better of the two models, and decide what follows."""
