@@ -180,3 +180,14 @@ def test_an_ensemble_is_repeatable_and_reports_its_majority():
     np.testing.assert_array_equal(ensemble.coefficients != 0, ensemble.inclusion > 0.5)
     assert_equations(ensemble.model, LV_TRUTH, 0.02)
     assert 0 < ensemble.members.spread.max() < 0.02
+
+
+def test_a_long_noisy_record_gains_no_terms_from_its_length():
+    system = dataclasses.replace(
+        systems.lorenz, step=0.01, duration=100, library=slic.Polynomial(3)
+    )
+    on_attractor = system.solve(np.random.default_rng(0).uniform(5, 15, (24, 3)))[:, -1]
+    clean = system.solve(on_attractor)
+    x = clean + 5 * np.random.default_rng(1).standard_normal(clean.shape)
+    model = slic.discover(x, system.step)
+    assert metrics.exact_recovery(model.coefficients, system.coefficients) and model.adequate

@@ -156,10 +156,11 @@ class Schedule(eqx.Module):
         returned = p.challenging & jnp.all(estimate.support == p.champion.estimate.support)
         after = p._replace(latest=estimate, levels=levels, age=p.age + 1)
         stuck = (after.age >= _STEPS_TO_SETTLE) | ~jnp.isfinite(verdict.chi_squared)
-        # Once the fit has settled under caution, it has to settle again at the plain charges.
+        # Caution ends when the fit settles, or at once if strain shows that terms are missing.
+        ended = settled | returned | stuck | ((p.caution > 1) & jnp.any(levels.pinned))
         relaxed = after._replace(caution=jnp.ones_like(p.caution), age=jnp.zeros_like(p.age))
         following = select(p.caution > 1, relaxed, self._concluded(after, outcome, returned))
-        return select(settled | returned | stuck, following, after)
+        return select(ended, following, after)
 
     def _concluded(self, p: _Progress, outcome: Outcome, returned: Bool[Array, ""]) -> _Progress:
         """Keep the better of the two models, and decide what follows."""
