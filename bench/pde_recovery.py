@@ -1,7 +1,6 @@
 """How often `discover_pde` finds exactly the right terms in noisy fields.
 
 python bench/pde_recovery.py paper                # the paper's five PDEs at 0–40% noise
-python bench/pde_recovery.py paper --criteria     # and every criterion under method="paper"
 python bench/pde_recovery.py ks                   # 43 terms at 100% noise
 python bench/pde_recovery.py spiral               # two fields in two dimensions
 python bench/pde_recovery.py others               # used while the method was designed
@@ -19,7 +18,6 @@ from slic_jax import metrics
 from slic_jax.systems import pdes
 from slic_jax.systems.pdes import PDES, PDESystem, add_field_noise, ripples
 
-CRITERIA = ("slic", "aic", "aicc", "hqic", "bic", "kic", "bc")
 CIRCLE = (0, 2 * np.pi)
 
 OTHERS = {
@@ -111,21 +109,18 @@ def main() -> None:
     parser.add_argument("--noise", type=float, nargs="+", help="shares of the standard deviation")
     parser.add_argument("--only", nargs="+", help="the starts of some systems' names")
     parser.add_argument("--method", default="auto")
-    parser.add_argument("--criteria", action="store_true", help='add each under method="paper"')
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     systems, levels = SUITES[args.suite]
-    settings = [(args.method, "slic")] + [("paper", name) for name in CRITERIA] * args.criteria
     print(f"{'':26}{'method':12}{'noise':>6}" + "".join(f"{name:>10}" for name in COLUMNS))
     for name, system in systems.items():
         if args.only and not name.startswith(tuple(args.only)):
             continue
         data = system.data()
-        for method, criterion in settings:
-            for level in args.noise or levels:
-                row = measure(system, data, level, args.draws, method=method, criterion=criterion)
-                label = f"{name:26}{f'{method} {criterion}':12}{level:6.0%}"
-                print(label + "".join(f"{value:10.3g}" for value in row), flush=True)
+        for level in args.noise or levels:
+            row = measure(system, data, level, args.draws, method=args.method)
+            label = f"{name:26}{args.method:12}{level:6.0%}"
+            print(label + "".join(f"{value:10.3g}" for value in row), flush=True)
 
 
 if __name__ == "__main__":

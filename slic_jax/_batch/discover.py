@@ -21,6 +21,7 @@ from .._runs.reading import read
 from .mapping import map_replicates
 from .result import Batch
 
+# Replicates, and values in each. Past that size Python is a small part of the cost of a call.
 _MANY, _SMALL = 200, 50_000
 _BLOCKS = 20
 # The share of distinct samples in a bootstrap resample, 1 − 1/e.

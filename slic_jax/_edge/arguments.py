@@ -36,7 +36,6 @@ def numbers(value: Any, argument: str, complex_allowed: bool = False) -> Any:
 def _concrete_numbers(value: Any, argument: str) -> np.ndarray:
     if (type(value), getattr(value, "dtype", None)) == (np.ndarray, float):
         return value
-
     if value is None:
         raise TypeError(f"{argument} must hold numbers; got None.")
     if is_table(value):

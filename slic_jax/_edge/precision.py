@@ -98,8 +98,11 @@ def kernel(function: Callable | None = None, *, static: tuple[str, ...] = ()) ->
     return call
 
 
+_is_float_dtype = functools.cache(lambda dtype: jnp.issubdtype(dtype, jnp.floating))
+
+
 def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, _ARRAYS) and leaf.dtype.kind in "fV"  # NumPy's kind for bfloat16 is V.
+    return isinstance(leaf, _ARRAYS) and _is_float_dtype(leaf.dtype)
 
 
 @jax.jit
@@ -145,11 +148,10 @@ class Precision(NamedTuple):
 def precision_for(*inputs: Any) -> Iterator[Precision]:
     """The context in which to compute on these pytrees."""
     if namespace(inputs) is jnp:
-        traced = [leaf.dtype for leaf in jax.tree.leaves(inputs) if is_traced(leaf)]
-        floats = [dtype for dtype in traced if jnp.issubdtype(dtype, jnp.floating)] or [
-            jnp.result_type(float)
-        ]
-        yield Precision(np.dtype(jnp.result_type(jnp.float32, *floats)), narrow=False)
+        traced = (leaf.dtype for leaf in jax.tree.leaves(inputs) if is_traced(leaf))
+        floats = list(filter(_is_float_dtype, traced)) or [jnp.result_type(float)]
+        with _concrete(False):
+            yield Precision(np.dtype(jnp.result_type(jnp.float32, *floats)), narrow=False)
         return
     wide = jax.default_backend() != "tpu"
     narrow = wide and not jax.config.jax_enable_x64  # pyright: ignore

@@ -25,7 +25,6 @@ from .schedule import Outcome, Schedule
 from .weak import WeakForm, frequencies
 
 _MOST_COLUMNS = 160
-
 # The variance given to states between samples, over that of a measured one.
 _UNMEASURED = 100.0
 
@@ -73,8 +72,8 @@ def _refine(
     frame, measured = Frame.of(record, clock, basis), jnp.ones_like(clock.steps, bool)
     noise, typical_noise = noise_profile(frame)
     unresolved = unresolved_factor(frame, typical_noise)
-    samples, frequency = jnp.sum(frame.clock.valid), frequencies(frame, states)[0]
-    information = samples * jnp.mean(frame.clock.spread(states) / typical_noise)
+    samples, frequency = jnp.sum(clock.valid), frequencies(frame, states)[0]
+    information = samples * jnp.mean(clock.spread(states) / typical_noise)
     if stride == 1:
         # A coarse record gets an unmeasured state between each two samples, which the equations
         # fill in. That cuts the quadrature error 64-fold.
@@ -82,18 +81,17 @@ def _refine(
             jnp.broadcast_arrays(at_samples, value), -1
         ).reshape(*at_samples.shape[:-1], -1)
         noise, measured = between(noise, _UNMEASURED * noise), between(measured, False)
-        frame, states, frequency = frame.halved(), frame.clock.with_midpoints(states), frequency / 2
+        frame, states, frequency = frame.halved(), clock.with_midpoints(states), frequency / 2
+        clock = frame.clock
 
     term_units = magnitude(frame.library(frame.variables(states), fit.parameters))
     units = frame.rate_units[:, None] / term_units
     problem = JointProblem(
         frame=frame,
-        splines=Splines(stride, frame.clock.order, len(states)),
+        splines=Splines(stride, clock.order, len(states)),
         measured=measured,
         noise=noise,
-        slack=(typical_noise * frequency ** (2 * frame.clock.order))[:, None]
-        * frame.clock.valid
-        * frame.clock.steps,
+        slack=(typical_noise * frequency ** (2 * clock.order))[:, None] * clock.valid * clock.steps,
         shortlist=_shortlist(fit, prior.rules()),
         term_units=term_units,
         fixed=fixed / units,
