@@ -110,8 +110,9 @@ class Basis:
         parts = [
             jnp.broadcast_to(interpret(f, values), like.shape).astype(like.dtype) for f in factors
         ]
-        # Neither program grows with the number of products. Masks fuse into one pass, gathers not.
-        if len(factors) <= _MOST_MASKED:
+        # Masks fuse into one pass, but it works out every factor again for each term.
+        monomials = all(isinstance(part, Product | Symbol) for f in factors for part in walk(f))
+        if monomials and len(factors) <= _MOST_MASKED:
             return _masked_products(parts, table)
         stacked = jnp.stack(parts)
         return functools.reduce(jnp.multiply, (stacked[column] for column in table.T))
