@@ -44,7 +44,9 @@ def discovery(x: np.ndarray, **options):
 
 
 def batch(count: int):
-    xs = lorenz(3000) + 0.1 * RNG.standard_normal((count, 3000, 3))
+    # In place, so that making the input leaves no peak to hide behind.
+    x, xs = lorenz(3000), RNG.normal(0, 0.1, (count, 3000, 3))
+    xs += x
     return lambda: slic.discover_batch(xs, 0.01, method="weak", progress=False)
 
 

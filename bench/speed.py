@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -21,6 +22,7 @@ import slic_jax as slic
 from slic_jax import systems
 
 STEP = 0.01
+ROUNDS = 5
 OURS = f"import slic_jax as slic; print(slic.discover(x, {STEP}))"
 THEIRS = f"import peer; peer.weak(x, {STEP}).print()"
 
@@ -32,32 +34,27 @@ def lorenz_replicates(count: int) -> np.ndarray:
     return clean + 0.05 * clean.std(axis=(0, 1)) * noise
 
 
-def seconds(call, repeats: int) -> float:
-    """The median time of a warm call."""
-    times = []
-    for _ in range(repeats + 1):
+def seconds(*calls: tuple[Callable, int]) -> np.ndarray:
+    """The median warm time of each (call, repeats). They take turns, as the machine drifts."""
+
+    def once(call: Callable) -> float:
         start = time.perf_counter()
         jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-    return float(np.median(times[1:]))
+        return time.perf_counter() - start
+
+    rounds = [
+        [np.median([once(call) for _ in range(repeats)]) for call, repeats in calls]
+        for _ in range(1 + ROUNDS)
+    ]
+    return np.median(rounds[1:], axis=0)
 
 
-def new_process(x: np.ndarray, statement: str) -> float:
+def new_process(path: Path, statement: str) -> Callable:
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(path := Path(folder) / "x.npy", x)
-        command = [
-            sys.executable,
-            "-c",
-            f"import sys, numpy; x = numpy.load(sys.argv[1]); {statement}",
-            path,
-        ]
-        run = lambda: (
-            subprocess.run(
-                command, cwd=Path(__file__).parent, env=environment, check=True, capture_output=True
-            ).returncode
-        )
-        return seconds(run, 3)
+    script = f"import sys, numpy; x = numpy.load(sys.argv[1]); {statement}"
+    return lambda: subprocess.check_output(
+        [sys.executable, "-c", script, path], cwd=Path(__file__).parent, env=environment
+    )
 
 
 def main() -> None:
@@ -70,8 +67,9 @@ def main() -> None:
     regress = lambda pair: slic.sparse_regression(*pair).coefficients
     regress_all = jax.jit(lambda *each: jax.lax.map(regress, each, batch_size=20))
 
-    def compare(name: str, theirs: float, single, batch) -> None:
-        one, each = seconds(single, 50), seconds(batch, 3) / len(xs)
+    def compare(name: str, peers: Callable, single: Callable, batch: Callable) -> None:
+        theirs, one, whole = seconds((peers, 5), (single, 30), (batch, 1))
+        each = whole / len(xs)
         print(
             f"| {name} | {1e3 * theirs:.1f} ms | {1e3 * one:.2f} ms, {theirs / one:.1f}× | "
             f"{1e3 * each:.2f} ms, {theirs / each:.1f}× |"
@@ -88,17 +86,19 @@ def main() -> None:
     ]:
         compare(
             name,
-            seconds(lambda f=theirs: f(next(records), STEP).coefficients(), 15),
+            lambda f=theirs: f(next(records), STEP).coefficients(),
             lambda m=method: slic.discover(next(records), STEP, method=m),
             lambda m=method: slic.discover_batch(xs, STEP, method=m, progress=False),
         )
     compare(
         "sparse_regression, against its STLSQ",
-        seconds(lambda: peer.stlsq(thetas[0], ys[0]).coef_, 50),
+        lambda: peer.stlsq(thetas[0], ys[0]).coef_,
         lambda: slic.sparse_regression(thetas[0], ys[0]),
         lambda: regress_all(thetas, ys),
     )
-    ours, theirs = new_process(xs[0], OURS), new_process(xs[0], THEIRS)
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder) / "x.npy", xs[0])
+        ours, theirs = seconds((new_process(path, OURS), 1), (new_process(path, THEIRS), 1))
     print(
         f"\nNew process to a printed model: {ours:.1f} s, PySINDy {theirs:.1f} s, "
         f"{ours / theirs:.1f}× as long"
