@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import root
 from .._numerics.least_squares import Factor, Subset, norms, refit, tolerance
+from .._numerics.loops import select
 from .._numerics.regression import Rows
 from .noise import FAINT, Scatter, independence
 from .record import Record
@@ -61,8 +62,7 @@ class _Fitter(NamedTuple):
         noise = shot.scatter(self.record)
         deviations = scale * (root(jnp.sum(logs**2) / noise.rows) + tolerance(logs))
         rough = noise._replace(weights=self.record.counted / deviations, floor=0 * noise.floor)
-        choices = (self.record.n - shot.n, noise), (scale * logs, rough)
-        return jax.tree.map(lambda a, b: jnp.where(near, a, b), *choices)
+        return select(near, (self.record.n - shot.n, noise), (scale * logs, rough))
 
     def learn(self, shot: Shot, near: Array) -> _Round:
         """`shot` holds the tangents along the node tables, and last along the trial's kernel."""
