@@ -10,18 +10,18 @@ from ._batch.discover import Ensemble, discover_batch, discover_ensemble
 from ._batch.result import Batch
 from ._model.model import Model
 from ._model.storage import load
-from ._numerics.criteria import Candidate
-from ._numerics.search import BestSubset
 from ._numerics.smoothing import differentiate, estimate_noise, smooth
-from ._numerics.thresholding import STLSQ, Lasso, ThresholdSweep
 from ._ode.discover import discover, weak_form
 from ._ode.model import ODEModel
-from ._pde.derivatives import Derivatives
 from ._pde.discover import discover_pde
 from ._pde.model import PDEModel
 from ._pointwise.discover import discover_function, discover_map
 from ._pointwise.model import FunctionModel, MapModel
+from ._select.criteria import Candidate
+from ._select.search import BestSubset
+from ._select.thresholding import STLSQ, Lasso, ThresholdSweep
 from ._sparse_regression import sparse_regression
+from ._terms.derivatives import Derivatives
 from ._terms.library import Fourier, Function, Library, Polynomial, Terms
 
 __all__ = [

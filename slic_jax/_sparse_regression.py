@@ -6,18 +6,18 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ._edge import arguments
-from ._edge.precision import kernel, precision_for
+from ._data import arguments
 from ._model.model import Model
-from ._numerics.criteria import Criterion
-from ._numerics.regression import Fit, Rows, regress
-from ._numerics.search import AbstractSearch, BestSubset, Rules
+from ._runtime.precision import precision_for, program
+from ._select.criteria import Criterion
+from ._select.regression import Fit, Rows, regress
+from ._select.search import AbstractSearch, BestSubset, Rules
 from ._terms.basis import bind
 from ._terms.library import Polynomial
 from ._terms.scope import Scope
 
 
-@kernel
+@program
 def _regress(
     theta: Float[Array, "rows terms"],
     y: Float[Array, "rows equations"],

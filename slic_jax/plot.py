@@ -13,8 +13,8 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.ticker import MaxNLocator
 
 from . import KernelModel, Model, ODEModel, PDEModel
-from ._edge.arguments import one_of
-from ._runs.reading import read
+from ._data.arguments import one_of
+from ._data.reading import read
 
 if TYPE_CHECKING:
     from .systems import NoiseStudy

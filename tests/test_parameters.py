@@ -10,10 +10,10 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
 
 import slic_jax as slic
-from slic_jax._numerics.criteria import slic as criterion
-from slic_jax._numerics.parameters import regress_with_parameters
-from slic_jax._numerics.regression import Rows
-from slic_jax._numerics.search import Rules
+from slic_jax._select.criteria import slic as criterion
+from slic_jax._select.parameters import regress_with_parameters
+from slic_jax._select.regression import Rows
+from slic_jax._select.search import Rules
 
 T = np.linspace(0, 150, 500)
 X = np.random.default_rng(0).uniform(0.1, 3, len(T))

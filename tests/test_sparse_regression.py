@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import slic_jax as slic
-from slic_jax._numerics.criteria import CRITERIA
+from slic_jax._select.criteria import CRITERIA
 
 ROWS, TERMS = 120, 10
 SEEDS = st.integers(0, 10**6)

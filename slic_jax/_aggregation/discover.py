@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._edge import arguments
-from .._edge.precision import is_traced, kernel, namespace, precision_for
-from .._numerics.criteria import Criterion, Fixed, slic
-from .._numerics.search import AbstractSearch
+from .._data import arguments
+from .._runtime.precision import is_traced, namespace, precision_for, program
+from .._select.criteria import Criterion, Fixed, slic
+from .._select.search import AbstractSearch
 from .._terms.library import Library
 from .free_rates import fit_free_rates
 from .model import KernelModel
@@ -48,13 +48,13 @@ def _in_units(finding: Finding, selector: Selector, unit: Array, usable: Array) 
     return finding._replace(fit=fit.failing_unless(usable))
 
 
-@kernel(static=("method",))
+@program(static=("method",))
 def _discover(record: Record, selector: Selector, method: str) -> Finding:
     scaled, unit = record.scaled()
     return _in_units(_FITTERS[method](scaled, selector), selector, unit, record.usable)
 
 
-@kernel
+@program
 def _regress(table: Array, weights: Array | None, selector: Selector) -> Finding:
     unit = jnp.nanmax(jnp.abs(table))
     return _in_units(fit_table(table / unit, weights, selector), selector, unit, jnp.isfinite(unit))

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._edge import arguments
-from .._edge.precision import is_traced, kernel, precision_for
+from .._data import arguments
 from .._model import report
 from .._model.model import Model
+from .._runtime.precision import is_traced, precision_for, program
 from .._terms.basis import Basis
 from .._terms.expression import Algebra, symbols
 from .solver import smoluchowski
@@ -27,7 +27,7 @@ _CLOSE = 6.0
 _NOTABLE_ESCAPE = 0.02
 
 
-@kernel(static=("basis",))
+@program(static=("basis",))
 def _evaluate(basis: Basis, coefficients: Array, df: Array, i: Array, j: Array) -> Array:
     # Ordering the sizes makes the symmetry exact to the last bit.
     terms = term_values(basis, jnp.minimum(i, j), jnp.maximum(i, j), df)

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._edge import arguments
-from .._edge.precision import is_traced, namespace
-from .._edge.times import stamps_and_steps
-from .._runs.layouts import depth, per_run
+from .._data import arguments
+from .._data.layouts import depth, per_run
+from .._data.times import stamps_and_steps
+from .._runtime.precision import is_traced, namespace
 
 LEAST_FRAMES, LEAST_SIZES = 3, 3
 MOST_SIZES = 128

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import divide, log, magnitude
-from .._numerics.chart import RowsAt
-from .._numerics.criteria import Candidate, Criterion, slic
-from .._numerics.least_squares import tolerance
-from .._numerics.parameters import Chosen, regress_with_parameters
-from .._numerics.regression import Fit, Rows, regress
-from .._numerics.search import AbstractSearch, Choice, Rules
+from .._select.chart import RowsAt
+from .._select.criteria import Candidate, Criterion, slic
+from .._select.least_squares import tolerance
+from .._select.parameters import Chosen, regress_with_parameters
+from .._select.regression import Fit, Rows, regress
+from .._select.search import AbstractSearch, Choice, Rules
 from .._terms.basis import Basis
 from .terms import MECHANISMS, term_tables
 

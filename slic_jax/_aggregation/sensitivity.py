@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import epsilon
 from .._numerics.lapack import inverse
-from .._numerics.loops import iterate
+from .._runtime.loops import iterate
 
 _MOST_STEPS = 300
 

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import divide, root
 from .._numerics.lapack import lower_inverse, triangularise
-from .._numerics.least_squares import norms, tolerance
+from .._select.least_squares import norms, tolerance
 from . import sensitivity
 from .collisions import Collisions, mass, overflowing
 from .noise import FAINT, Scatter, scatter

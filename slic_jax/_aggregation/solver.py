@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._edge import arguments
-from .._edge.precision import is_traced, kernel, namespace, precision_for
-from .._edge.times import seconds, stamps_and_steps
+from .._data import arguments
+from .._data.times import seconds, stamps_and_steps
 from .._numerics.arrays import magnitude
+from .._runtime.precision import is_traced, namespace, precision_for, program
 from .collisions import Collisions
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MOST_SIMULATED_SIZES = 2000
 
 
-@kernel(static=("closed",))
+@program(static=("closed",))
 def _solve(
     table: Float[Array, "sizes sizes"], n0: Float[Array, " sizes"], t: Array, closed: bool
 ) -> "Trajectory":

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import divide, root
-from .._numerics.least_squares import tolerance
-from .._numerics.regression import NEGLIGIBLE, Rows
+from .._select.least_squares import tolerance
+from .._select.regression import NEGLIGIBLE, Rows
 from .noise import Scatter, independence, scatter
 from .selection import Finding, Selector
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._edge import arguments
+from .._data import arguments
 from .._terms.basis import Basis, bind
 from .._terms.expression import ARRAYS, Algebra, interpret
 from .._terms.library import Library, Terms

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import root
-from .._numerics.least_squares import Factor, Subset, norms, refit, tolerance
-from .._numerics.loops import select
-from .._numerics.regression import Rows
+from .._runtime.loops import select
+from .._select.least_squares import Factor, Subset, norms, refit, tolerance
+from .._select.regression import Rows
 from .noise import FAINT, Scatter, independence
 from .record import Record
 from .selection import Finding, Selector

@@ -14,8 +14,8 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import divide, root
 from .._numerics.projection import bump, independent_share, project
-from .._numerics.regression import Rows
 from .._numerics.stencils import Nodes, Stencil, identities
+from .._select.regression import Rows
 from .collisions import Collisions, mass
 from .noise import FAINT, scatter
 from .record import Record

@@ -10,14 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import whole_number
-from .._edge import arguments
-from .._edge.precision import namespace
+from .._data import arguments
+from .._data.layouts import split_runs
+from .._data.reading import read
 from .._model.model import Model
 from .._ode.discover import Replicates, discover
 from .._ode.model import ODEModel
 from .._pde.discover import discover_pde
-from .._runs.layouts import split_runs
-from .._runs.reading import read
+from .._runtime.precision import namespace
 from .mapping import map_replicates
 from .result import Batch
 

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from .._edge.precision import carried_over, cores, precision_for
 from .._model.model import Model
+from .._runtime.precision import carried_over, cores, precision_for
 from .result import Batch
 
 Source = Callable[[np.ndarray], Any]

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._edge.precision import is_traced
 from .._model import report, storage
 from .._model.model import Model
+from .._runtime.precision import is_traced
 
 
 class Batch(eqx.Module):

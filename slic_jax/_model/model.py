@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._edge.precision import is_traced
-from .._numerics.regression import Fit
+from .._runtime.precision import is_traced
+from .._select.regression import Fit
 from .._terms.basis import Basis
 from . import report
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._edge.precision import is_traced, precision_for
+from .._runtime.precision import is_traced, precision_for
 from .._terms import expression
 from .._terms.basis import Basis
 from .._terms.scope import Parameter, Scope, Term
@@ -27,8 +27,8 @@ _DTYPES = ("bool", "int32", "int64", "float32", "float64")
 def _classes() -> dict[str, type]:
     """Every class that a file may name. Renaming one, or one of its fields, changes the format."""
     from .. import Batch, FunctionModel, KernelModel, MapModel, Model, ODEModel, PDEModel
-    from .._numerics.regression import Fit, Rivals
-    from .._runs.mending import Repairs
+    from .._data.mending import Repairs
+    from .._select.regression import Fit, Rivals
 
     models = (Model, ODEModel, PDEModel, KernelModel, MapModel, FunctionModel, Batch)
     parts = (Fit, Rivals, Repairs, Basis, Term, Scope, Parameter, *expression.Expression.__args__)

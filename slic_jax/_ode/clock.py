@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._edge.precision import kernel
 from .._numerics.arrays import divide, shifts
 from .._numerics.smoothing import smooth_channels
 from .._numerics.stencils import Nodes, Stencil, identities
+from .._runtime.precision import program
 
 # The difference between quadratures on five and six points, per unit-gain sixth difference.
 QUADRATURE_ERROR = 0.23
@@ -90,7 +90,7 @@ def _kept(steps: bytes, dtype: np.dtype, order: int) -> Clock:
     return _clock(np.frombuffer(steps, dtype), order)
 
 
-@kernel(static=("order",))
+@program(static=("order",))
 def _clock(intervals: Float[Array, " n"], order: int) -> Clock:
     unit = divide(jnp.sum(intervals), jnp.sum(intervals > 0))
     steps = divide(intervals, unit)

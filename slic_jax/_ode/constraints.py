@@ -16,9 +16,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import epsilon, pad_to, root, total
-from .._numerics.loops import map_in_cache
 from .._numerics.projection import project
 from .._numerics.stencils import Stencil
+from .._runtime.loops import map_in_cache
 from .clock import Clock
 
 

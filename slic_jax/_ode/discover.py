@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._edge import arguments
-from .._edge.knowledge import Libraries, TermNames, TermValues, basis_and_prior
-from .._edge.precision import kernel, precision_for
-from .._numerics.criteria import Criterion
-from .._numerics.search import AbstractSearch
+from .._data import arguments
+from .._data.failure import require_success
+from .._data.reading import Measurements, read
+from .._data.record import Record, pack
 from .._pointwise.fitting import fit_points, paired
-from .._runs.failure import require_success
-from .._runs.reading import Measurements, read
-from .._runs.record import Record, pack
+from .._runtime.precision import precision_for, program
+from .._select.criteria import Criterion
+from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
+from .._select.search import AbstractSearch
 from .._terms.basis import Basis, bind
 from .._terms.library import Library, Polynomial
 from .clock import Clock
@@ -145,7 +145,7 @@ class WeakRows(NamedTuple):
     """The test function's full width, in samples."""
 
 
-@kernel(static=("order", "paper"))
+@program(static=("order", "paper"))
 def _weak_rows(
     record: Record, basis: Basis, half_width: Array | None, order: int, paper: bool
 ) -> tuple:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._data.record import Record
 from .._numerics.arrays import magnitude
 from .._numerics.smoothing import robust_variance
-from .._runs.record import Record
 from .._terms.basis import Basis
 from .clock import Clock
 

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._edge.precision import kernel, namespace
+from .._data.record import Record
 from .._numerics.arrays import log, magnitude, quantised
-from .._numerics.criteria import Criterion, charge_for_term
-from .._numerics.loops import only_if, select
-from .._numerics.prior import Prior
-from .._numerics.regression import NEGLIGIBLE, Fit, Rivals
-from .._numerics.search import Rules
-from .._runs.record import Record
+from .._runtime.loops import only_if, select
+from .._runtime.precision import namespace, program
+from .._select.criteria import Criterion, charge_for_term
+from .._select.prior import Prior
+from .._select.regression import NEGLIGIBLE, Fit, Rivals
+from .._select.search import Rules
 from .._terms.basis import Basis
 from .clock import Clock
 from .constraints import Splines
@@ -57,7 +57,7 @@ def _evidence_charges(rules: Rules, information: Float[Array, ""]) -> Float[Arra
     return odds + log(quantised(1 + information / 2000)) + 1e-3 * rules.cost
 
 
-@kernel(static=("stride",))
+@program(static=("stride",))
 def _refine(
     record: Record,
     clock: Clock,

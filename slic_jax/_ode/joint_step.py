@@ -9,9 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import divide, root, shifts, total
 from .._numerics.banded import BandedRoot, whiten
-from .._numerics.coupled import Solution, solve_coupled
-from .._numerics.regression import Rivals, Rows
-from .._numerics.search import Rules
+from .._select.coupled import Solution, solve_coupled
+from .._select.regression import Rivals, Rows
+from .._select.search import Rules
 from .clock import QUADRATURE_ERROR
 from .constraints import Constraints, Splines
 from .frame import Frame

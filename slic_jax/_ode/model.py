@@ -7,11 +7,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._edge.precision import kernel, precision_for
+from .._data.reading import read
+from .._data.record import Record, pack
 from .._numerics.arrays import explained_share
 from .._pointwise.model import StateModel
-from .._runs.reading import read
-from .._runs.record import Record, pack
+from .._runtime.precision import precision_for, program
 from .weak import WeakForm
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class ODEModel(StateModel):
             )
 
 
-@kernel
+@program
 def _score(model: ODEModel, record: Record) -> Float[Array, ""]:
     form = WeakForm.of_record(record, model.basis, model.order, paper=False)
     used = jnp.any(model.coefficients != 0, axis=1, keepdims=True)

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import divide
-from .._numerics.least_squares import tolerance
 from .._numerics.projection import bump, project
+from .._select.least_squares import tolerance
 from .frame import Frame
 
 _HALF_WIDTH = 160

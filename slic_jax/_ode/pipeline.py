@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._edge.precision import kernel, namespace
+from .._data.mending import Repairs, inspect, mend
+from .._data.record import Record, Run, pack
 from .._numerics.arrays import magnitude
-from .._numerics.criteria import Criterion
-from .._numerics.prior import Prior
-from .._numerics.regression import Fit
-from .._numerics.search import AbstractSearch
-from .._runs.mending import Repairs, inspect, mend
-from .._runs.record import Record, Run, pack
+from .._runtime.precision import namespace, program
+from .._select.criteria import Criterion
+from .._select.prior import Prior
+from .._select.regression import Fit
+from .._select.search import AbstractSearch
 from .._terms.basis import Basis
 from .clock import Clock
 from .frame import Frame
@@ -36,7 +36,7 @@ class Finding(NamedTuple):
     repairs: Repairs
 
 
-@kernel(static=("paper",))
+@program(static=("paper",))
 def _weak_fit(
     record: Record, clock: Clock, task: Task, paper: bool
 ) -> tuple[Fit, Float[Array, " variables"], Start]:
@@ -56,7 +56,7 @@ def _stages(record: Record, task: Task, order: int, method: str) -> Finding:
     return Finding(fit, scales, repairs)
 
 
-_all_stages = kernel(_stages, static=("order", "method"))
+_all_stages = program(_stages, static=("order", "method"))
 
 
 def fit_record(record: Record, task: Task, order: int, method: str) -> Finding:
@@ -65,7 +65,7 @@ def fit_record(record: Record, task: Task, order: int, method: str) -> Finding:
     return (_all_stages if traced else _stages)(record, task, order, method)
 
 
-@kernel(static=("paper",))
+@program(static=("paper",))
 def fit_replicates(
     stack: Float[Array, "replicates runs time states"],
     runs: list[Run],

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import log, quantised
-from .._numerics.loops import iterate, select
-from .._numerics.search import Rules
+from .._runtime.loops import iterate, select
+from .._select.search import Rules
 from .joint_step import Estimate, JointProblem, Verdict
 
 # Slack is an equation's own error. At one it matches the noise at the signal's frequency.

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._edge import arguments
-from .._edge.precision import kernel, namespace, precision_for
-from .._edge.times import increasing_times
+from .._data import arguments
+from .._data.times import increasing_times
 from .._numerics.integration import Trajectory, integrate
+from .._runtime.precision import namespace, precision_for, program
 
 if TYPE_CHECKING:
     from .model import ODEModel
@@ -72,7 +72,7 @@ def simulate(
         return precision.hand_back(_simulate(*precision.cast((model, start, t, driving)), solver))
 
 
-@kernel(static=("solver",))
+@program(static=("solver",))
 def _simulate(
     model: "ODEModel",
     start: Array,

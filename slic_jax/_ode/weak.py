@@ -5,15 +5,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._data.mending import mend
+from .._data.record import Record
 from .._numerics.arrays import divide, epsilon, quantised, root, shifts, total
-from .._numerics.criteria import Criterion
-from .._numerics.prior import Prior
 from .._numerics.projection import bump, independent_share, project, similarity, widest_similar
-from .._numerics.regression import Fit, Rows
-from .._numerics.search import AbstractSearch
 from .._numerics.smoothing import robust_variance
-from .._runs.mending import mend
-from .._runs.record import Record
+from .._select.criteria import Criterion
+from .._select.prior import Prior
+from .._select.regression import Fit, Rows
+from .._select.search import AbstractSearch
 from .._terms.basis import Basis
 from .clock import QUADRATURE_ERROR, Clock
 from .frame import Frame

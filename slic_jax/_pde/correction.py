@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import divide, epsilon, root
 from .._numerics.lapack import inverse
-from .._numerics.least_squares import norms
+from .._select.least_squares import norms
 from .weak import Columns
 
 # Terms of the series for (ΘᵀΘ − Θ̃ᵀΘ̃)⁻¹. Cutting it short keeps a column of pure noise in bounds.

@@ -5,17 +5,17 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from .._edge import arguments
-from .._edge.knowledge import Libraries, TermNames, TermValues, basis_and_prior
-from .._edge.precision import is_traced, kernel, namespace, precision_for
-from .._numerics.criteria import Criterion
-from .._numerics.prior import Prior
-from .._numerics.regression import Fit
-from .._numerics.search import AbstractSearch
+from .._data import arguments
+from .._runtime.precision import is_traced, namespace, precision_for, program
+from .._select.criteria import Criterion
+from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
+from .._select.prior import Prior
+from .._select.regression import Fit
+from .._select.search import AbstractSearch
 from .._terms.basis import Basis
+from .._terms.derivatives import Derivatives
 from .._terms.library import Polynomial
 from .._terms.scope import Scope
-from .derivatives import Derivatives
 from .fitting import fit_system
 from .holes import ghost_gain
 from .model import PDEModel
@@ -110,14 +110,14 @@ def scope_of(variables: tuple[str, ...], dimensions: int, order: int) -> Scope:
     return scope
 
 
-@kernel(static=("fields", "order", "paper"))
+@program(static=("fields", "order", "paper"))
 def _project(
     stacks: Sequence[Stack], basis: Basis, gain: float, fields: int, order: int, paper: bool
 ) -> System:
     return System.of(Projector.of(stacks, basis, fields, order, paper, gain))
 
 
-@kernel(static=("method",))
+@program(static=("method",))
 def _fit(
     system: System,
     prior: Prior,

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import epsilon, root
-from .._numerics.criteria import Candidate, Criterion, Fixed, charge_for_term, slic
-from .._numerics.least_squares import norms
-from .._numerics.prior import Prior
-from .._numerics.regression import NEGLIGIBLE, Fit, Rivals, Rows
-from .._numerics.search import AbstractSearch
+from .._select.criteria import Candidate, Criterion, Fixed, charge_for_term, slic
+from .._select.least_squares import norms
+from .._select.prior import Prior
+from .._select.regression import NEGLIGIBLE, Fit, Rivals, Rows
+from .._select.search import AbstractSearch
 from .correction import Correction, correct, residuals
 from .system import System
 from .twins import with_twins

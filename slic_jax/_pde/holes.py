@@ -5,7 +5,7 @@ import math
 import numpy as np
 from jaxtyping import Float
 
-from .._edge.arguments import first_index
+from .._data.arguments import first_index
 
 _LARGEST_SHARE = 0.3
 _FURTHEST = 3

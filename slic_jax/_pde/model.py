@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._edge import arguments
-from .._edge.precision import is_traced, kernel, namespace, precision_for
-from .._edge.times import increasing_times, seconds
+from .._data import arguments
+from .._data.times import increasing_times, seconds
 from .._model.model import Model
+from .._runtime.precision import is_traced, namespace, precision_for, program
 from .._terms.basis import Basis
 from .reading import SPACE, channels_of, on_grid
 from .right_side import Equations, finite, spectral
@@ -174,7 +174,7 @@ def _laid_out_like(field: Any, channels: Any, shape: Sequence[int]) -> Any:
     return channels.transpose(*range(1, channels.ndim), 0).reshape(shape)
 
 
-@kernel(static=("positions", "periodic"))
+@program(static=("positions", "periodic"))
 def _predict(
     equations: Equations, values: dict[str, Array], positions: tuple, periodic: bool
 ) -> Array:

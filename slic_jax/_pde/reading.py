@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._edge import arguments
-from .._edge.precision import is_traced, namespace
-from .._edge.times import stamps_and_steps
+from .._data import arguments
+from .._data.times import stamps_and_steps
+from .._runtime.precision import is_traced, namespace
 from .holes import fill
 from .record import Axis, Run
 

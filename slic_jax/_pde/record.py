@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._edge.precision import namespace
+from .._runtime.precision import namespace
 from .._terms.basis import Basis
 from .tables import Positions, Tables, least_length, tables
 

@@ -5,14 +5,14 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._edge.precision import kernel
 from .._numerics.arrays import magnitude
 from .._numerics.integration import integrate
+from .._runtime.precision import program
 from .right_side import Equations, spectral
 from .stepping import FourierIMEX
 
 
-@kernel
+@program
 def evolve(
     equations: Equations,
     start: Float[Array, "states *space"],

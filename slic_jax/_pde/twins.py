@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._numerics.least_squares import norms
-from .._numerics.regression import Fit
+from .._select.least_squares import norms
+from .._select.regression import Fit
 from .weak import Columns
 
 # Twins must also be this alike, as a squared cosine, or any column of pure noise would be one.

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from .._edge import arguments
-from .._edge.knowledge import Libraries, basis_and_prior
-from .._edge.precision import precision_for
-from .._numerics.criteria import Criterion
-from .._numerics.search import AbstractSearch, BestSubset
-from .._runs.failure import require_success
-from .._runs.layouts import column_names, split_runs
-from .._runs.reading import Measurements, read
+from .._data import arguments
+from .._data.failure import require_success
+from .._data.layouts import column_names, split_runs
+from .._data.reading import Measurements, read
+from .._runtime.precision import precision_for
+from .._select.criteria import Criterion
+from .._select.knowledge import Libraries, basis_and_prior
+from .._select.search import AbstractSearch, BestSubset
 from .._terms.library import Polynomial
 from .fitting import Points, fit_points, paired
 from .model import FunctionModel, MapModel, StateModel

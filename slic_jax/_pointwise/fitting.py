@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._edge.precision import kernel, namespace
+from .._data.layouts import column_names, split_runs, table
+from .._data.mending import Repairs
+from .._data.reading import Measurements
+from .._data.record import Run, padded_length
 from .._numerics.arrays import divide, magnitude, root
-from .._numerics.criteria import Criterion
-from .._numerics.prior import Prior
-from .._numerics.regression import NEGLIGIBLE, Fit, Rows
-from .._numerics.search import AbstractSearch
-from .._runs.layouts import column_names, split_runs, table
-from .._runs.mending import Repairs
-from .._runs.reading import Measurements
-from .._runs.record import Run, padded_length
+from .._runtime.precision import namespace, program
+from .._select.criteria import Criterion
+from .._select.prior import Prior
+from .._select.regression import NEGLIGIBLE, Fit, Rows
+from .._select.search import AbstractSearch
 from .._terms.basis import Basis
 
 
@@ -83,7 +83,7 @@ def _patternless(
     return jnp.all(significance < 3.5, axis=1)
 
 
-@kernel
+@program
 def fit_points(
     points: Points, basis: Basis, prior: Prior, criterion: Criterion, search: AbstractSearch
 ) -> tuple[Fit, Float[Array, " variables"], Repairs]:

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._checks import suggestion
-from .._edge import arguments
-from .._edge.precision import kernel, precision_for
+from .._data import arguments
+from .._data.layouts import signal
+from .._data.mending import Repairs
 from .._model.model import Model
 from .._numerics.arrays import explained_share
-from .._runs.layouts import signal
-from .._runs.mending import Repairs
+from .._runtime.precision import precision_for, program
 from .._terms.expression import symbols
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ def _alongside(value: Any, shape: tuple[int, ...], label: str) -> Any:
     return value
 
 
-_predict = kernel(StateModel._right_side)
+_predict = program(StateModel._right_side)
 
 
 def _explained(predicted: Any, measured: Any) -> Float[Array, ""]:
@@ -133,7 +133,7 @@ def _explained(predicted: Any, measured: Any) -> Float[Array, ""]:
         return precision.hand_back(_r_squared(*precision.cast((predicted, measured))))
 
 
-@kernel
+@program
 def _r_squared(predicted: Array, measured: Array) -> Float[Array, ""]:
     predicted, measured = (a.reshape(-1, predicted.shape[-1]).T for a in (predicted, measured))
     present = jnp.isfinite(predicted - measured)
@@ -175,7 +175,7 @@ class MapModel(StateModel):
             return precision.hand_back(_iterate(*precision.cast((self, x0, indices, driving))))
 
 
-@kernel
+@program
 def _iterate(
     model: MapModel, start: Array, indices: Array, driving: dict[str, Array]
 ) -> "Trajectory":

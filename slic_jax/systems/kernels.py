@@ -9,7 +9,7 @@ import numpy as np
 
 from .._aggregation.solver import smoluchowski
 from .._aggregation.terms import MECHANISMS, named_values
-from .._edge.arguments import one_of
+from .._data.arguments import one_of
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._edge.precision import is_traced, kernel, precision_for
 from .._numerics.integration import integrate
+from .._runtime.precision import is_traced, precision_for, program
 from .._terms.basis import Basis, bind
 from .._terms.library import Fourier, Library, Polynomial, Terms
 from .._terms.scope import Scope
@@ -69,7 +69,7 @@ class ODESystem:
         return self.solve(self.starts(key, runs))
 
 
-@kernel
+@program
 def _solve(starts: Array, t: Array, coefficients: Array, basis: Basis) -> Array:
     observed = coefficients.shape[1]
 

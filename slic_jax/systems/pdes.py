@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._edge.precision import precision_for
-from .._pde.derivatives import Derivatives
 from .._pde.discover import scope_of
 from .._pde.right_side import Equations
 from .._pde.simulation import evolve
+from .._runtime.precision import precision_for
 from .._terms.basis import Basis, bind
+from .._terms.derivatives import Derivatives
 from .._terms.library import Fourier, Library, Polynomial, Terms
 from ..metrics import coefficient_matrix
 

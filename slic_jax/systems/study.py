@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .. import Model, discover, discover_pde, metrics
 from .._batch.mapping import map_replicates
 from .._checks import whole_number
-from .._edge.arguments import criterion_from
-from .._numerics.criteria import Criterion, OneOf
+from .._data.arguments import criterion_from
+from .._select.criteria import Criterion, OneOf
 from .odes import ODESystem, add_noise
 from .pdes import PDESystem, add_field_noise
 

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._numerics.arrays import divide, root
+from .._runtime.loops import select
 from .annealing import CHAINS, anneal
-from .arrays import divide, root
 from .chart import Chart, RowsAt
 from .criteria import Criterion
 from .least_squares import Factor, Subset
-from .loops import select
 from .regression import CriterionScore, Fit, Rivals, regress, score_for
 from .search import AbstractSearch, Choice, Rules, Score, Summary, eliminate, summarise
 from .variable_projection import Linearisation, Profile

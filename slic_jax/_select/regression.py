@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .arrays import divide, root
+from .._numerics.arrays import divide, root
+from .._numerics.lapack import lower_inverse
 from .criteria import Candidate, Criterion
-from .lapack import lower_inverse
 from .least_squares import Factor, Subset, refit, tolerance
 from .search import AbstractSearch, Rules, Score, Summary, neighbour_scores
 

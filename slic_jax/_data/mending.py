@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from .._edge.precision import kernel
 from .._numerics.arrays import divide, shifts, total
-from .._numerics.loops import only_if
 from .._numerics.stencils import lagrange
+from .._runtime.loops import only_if
+from .._runtime.precision import program
 from .record import Record
 
 # In units of the typical change between samples. Gaussian noise would have to reach about 7σ.
@@ -132,13 +132,13 @@ def _missing(record: Record) -> Bool[Array, "channels n"]:
     return jnp.isnan(record.values) | (unweighted & _in_runs(record))
 
 
-@kernel
+@program
 def inspect(record: Record) -> tuple[Bool[Array, ""], Repairs]:
     none = jnp.zeros((), jnp.int32)
     return jnp.any(_missing(record)) | jnp.any(_spikes(record)), Repairs(none, none, none)
 
 
-@kernel
+@program
 def _repair(state: tuple[Record, Repairs]) -> tuple[Record, Repairs]:
     record = state[0]
     holes = _missing(record)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .._edge.precision import is_traced
-from .._numerics.regression import Fit
+from .._runtime.precision import is_traced
+from .._select.regression import Fit
 from .._terms.basis import Basis
 from .layouts import LEAST_SAMPLES
 from .reading import Measurements

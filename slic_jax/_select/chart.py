@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .arrays import divide, root
+from .._numerics.arrays import divide, root
 from .least_squares import norms, tolerance
 from .regression import Rows
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._checks import suggestion
-from .._numerics.criteria import CRITERIA, Criterion, Fixed, OneOf
-from .._numerics.search import AbstractSearch, BestSubset
-from .._numerics.thresholding import ThresholdSweep
-from .precision import is_traced, namespace
+from .._runtime.precision import is_traced, namespace
+from .._select.criteria import CRITERIA, Criterion, Fixed, OneOf
+from .._select.search import AbstractSearch, BestSubset
+from .._select.thresholding import ThresholdSweep
 
 METHODS = ("auto", "weak", "paper")
 _BEST_SUBSET = BestSubset()

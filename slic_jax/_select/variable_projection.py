@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .arrays import epsilon, magnitude, root
+from .._numerics.arrays import epsilon, magnitude, root
+from .._numerics.lapack import inverse
 from .chart import RowsAt
-from .lapack import inverse
 from .least_squares import Factor, Subset, refit, tolerance
 
 _MOST_STEPS = 30

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._edge import arguments
-from .._edge.precision import namespace
+from .._runtime.precision import namespace
+from . import arguments
 
 LEAST_SAMPLES = 10
 

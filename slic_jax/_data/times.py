@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.precision import is_traced, namespace
 from .arguments import numbers, require_finite
-from .precision import is_traced, namespace
 
 _GAP_RATIO = 8
 _DATES = (datetime.date, np.datetime64)

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .arrays import epsilon
-from .lapack import lower_inverse
+from .._numerics.arrays import epsilon
+from .._numerics.lapack import lower_inverse
 from .least_squares import Factor, Subset
 
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._edge import arguments
-from .._edge.precision import namespace
-from .._edge.times import break_at_gaps, stamps_and_steps
+from .._runtime.precision import namespace
 from .._terms.scope import Scope
+from . import arguments
 from .layouts import LEAST_SAMPLES, column_names, depth, per_run, signal, split_runs, table
 from .record import Run
+from .times import break_at_gaps, stamps_and_steps
 
 MOST_STATES = 64
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .._checks import whole_number
-from .._terms.expression import Symbol, product, symbols
-from .._terms.library import Library
-from .._terms.scope import HIGHEST_DERIVATIVE, Parameter, Scope, Term, derivatives_up_to
+from .expression import Symbol, product, symbols
+from .library import Library
+from .scope import HIGHEST_DERIVATIVE, Parameter, Scope, Term, derivatives_up_to
 
 
 @dataclass(frozen=True, init=False)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .arrays import inner_products, root
-from .lapack import triangularise
+from .._numerics.arrays import inner_products, root
+from .._numerics.lapack import triangularise
 from .least_squares import Factor, Subset, refit
 from .regression import Rivals, Rows
 from .search import BestSubset, Rules, Summary, descend, neighbour_scores

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from .._checks import suggestion
-from .._numerics.prior import Prior
 from .._terms.basis import Basis, bind
 from .._terms.expression import Number, Product, Sum, product, spell
 from .._terms.library import Library
 from .._terms.parsing import parse
 from .._terms.scope import Scope
+from .prior import Prior
 
 Libraries = Library | Mapping[str, Library]
 TermNames = Iterable[str] | Mapping[str, Iterable[str]] | None

@@ -74,10 +74,10 @@ def namespace(*trees: Any) -> Any:
     return jnp if any(issubclass(kind, jax.core.Tracer) for kind in kinds) else np
 
 
-def kernel(function: Callable | None = None, *, static: tuple[str, ...] = ()) -> Any:
+def program(function: Callable | None = None, *, static: tuple[str, ...] = ()) -> Any:
     """`jax.jit` with full-precision matrix products, which GPUs and TPUs do not default to."""
     if function is None:
-        return functools.partial(kernel, static=static)
+        return functools.partial(program, static=static)
 
     @functools.wraps(function)
     def precise(*args: Any, **kwargs: Any) -> Any:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .arrays import divide, epsilon, inner_products, log, magnitude, root
-from .lapack import lower_inverse, triangularise
+from .._numerics.arrays import divide, epsilon, inner_products, log, magnitude, root
+from .._numerics.lapack import lower_inverse, triangularise
 
 
 def tolerance(x: Array) -> float:

@@ -1,0 +1,1 @@
+"""What users pass: checked, named when it is wrong, and laid out for the fit."""

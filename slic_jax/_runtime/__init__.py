@@ -1,0 +1,1 @@
+"""How code runs: precision, compiled programs and control flow, traced or not."""

@@ -1,0 +1,1 @@
+"""From rows to a sparse law: least squares, criteria, searches and unknown constants."""
