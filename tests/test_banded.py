@@ -31,11 +31,12 @@ def spline_matrix(splines):
 def test_covariance_whitening_and_multipliers(order, stride):
     rng = np.random.default_rng(stride)
     steps = rng.uniform(0.7, 1.3, SAMPLES)
-    steps[:20] = steps[70] = steps[-20:] = 0
+    steps[:20] = steps[70] = steps[-30:] = 0
     clock, splines = Clock.of(steps, order), Splines(stride, order, STATES)
     jacobian = 0.1 * rng.standard_normal((order * STATES, STATES, SAMPLES))
     measurement, process = rng.uniform(0.5, 2, (2, STATES, SAMPLES))
     change, target = rng.standard_normal((2, STATES, SAMPLES))
+    process, target = (np.asarray(clock.valid) * each for each in (process, target))
 
     @jax.jit
     def banded(constraints):
@@ -57,7 +58,7 @@ def test_covariance_whitening_and_multipliers(order, stride):
     np.testing.assert_allclose(moved.ravel(), operator @ change.ravel(), atol=1e-12)
 
     tests = np.kron(np.eye(STATES), spline_matrix(splines))
-    tests = tests[tests.any(axis=1)]
+    tests = tests[tests @ process.ravel() > 0]
     covariance = tests @ (operator * measurement.ravel()) @ operator.T @ tests.T
     covariance += np.diag(tests @ process.ravel() / stride)
     solved = np.linalg.solve(covariance, tests @ target.ravel())
