@@ -9,7 +9,7 @@ warnings.filterwarnings("ignore", module="pysindy")
 THRESHOLD = 0.1
 
 
-def weak(runs: np.ndarray, step: float, functions=None) -> ps.SINDy:
+def weak(runs: np.ndarray, step: float, functions=None, names=None) -> ps.SINDy:
     """The weak form: 200 windows, each a thirtieth of the span on either side."""
     t = step * np.arange(runs.shape[1])
     library = ps.WeakPDELibrary(
@@ -19,7 +19,7 @@ def weak(runs: np.ndarray, step: float, functions=None) -> ps.SINDy:
         H_xt=t[-1] / 30,
     )
     return ps.SINDy(feature_library=library, optimizer=ps.STLSQ(THRESHOLD)).fit(
-        list(runs), t=[t] * len(runs)
+        list(runs), t=[t] * len(runs), feature_names=names
     )
 
 

@@ -10,7 +10,8 @@ from ._batch.discover import Ensemble, discover_batch, discover_ensemble
 from ._batch.result import Batch
 from ._model.model import Model
 from ._model.storage import load
-from ._numerics.smoothing import differentiate, estimate_noise, smooth
+from ._noise.variance import estimate_noise
+from ._numerics.smoothing import differentiate, smooth
 from ._ode.discover import discover, weak_form
 from ._ode.model import ODEModel
 from ._pde.discover import discover_pde

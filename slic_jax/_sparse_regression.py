@@ -3,29 +3,38 @@
 from collections.abc import Iterable
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 from jaxtyping import Array, Float
 
 from ._data import arguments
 from ._model.model import Model
-from ._runtime.precision import precision_for, program
+from ._runtime.modes import xp
+from ._runtime.precision import precision_for
+from ._runtime.programs import staged
 from ._select.criteria import Criterion
-from ._select.regression import Fit, Rows, regress
-from ._select.search import AbstractSearch, BestSubset, Rules
+from ._select.regression import Rows, Selection, regress
+from ._select.result import Fit
+from ._select.score import Rules
+from ._select.search import AbstractSearch, BestSubset
 from ._terms.basis import bind
 from ._terms.library import Polynomial
 from ._terms.scope import Scope
 
 
-@program
+def _rows(theta: Array, y: Array, _: Array) -> Rows:
+    return Rows(theta.T, y.T, len(y))
+
+
+@staged
 def _regress(
     theta: Float[Array, "rows terms"],
     y: Float[Array, "rows equations"],
     criterion: Criterion,
     search: AbstractSearch,
 ) -> Fit:
-    rules = Rules.none(y.shape[1], theta.shape[1], theta.dtype)
-    return regress(Rows(theta.T, y.T, jnp.asarray(len(y), y.dtype)), rules, criterion, search)
+    zeros = xp.zeros((y.shape[1], theta.shape[1]), theta.dtype)
+    selection = Selection.by_criterion(Rules(zeros == 0, zeros != 0, zeros), criterion, search)
+    return regress(jax.tree_util.Partial(_rows, theta, y), zeros[0, :0], selection)
 
 
 def sparse_regression(

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from slic_jax._numerics.banded import whiten
 from slic_jax._ode.clock import Clock
 from slic_jax._ode.constraints import Constraints, Splines
 

@@ -13,7 +13,7 @@ import slic_jax as slic
 from slic_jax._select.criteria import slic as criterion
 from slic_jax._select.parameters import regress_with_parameters
 from slic_jax._select.regression import Rows
-from slic_jax._select.search import Rules
+from slic_jax._select.score import Rules
 
 T = np.linspace(0, 150, 500)
 X = np.random.default_rng(0).uniform(0.1, 3, len(T))

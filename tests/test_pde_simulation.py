@@ -9,7 +9,7 @@ import pytest
 
 from slic_jax import PDEModel, Terms
 from slic_jax._pde.discover import scope_of
-from slic_jax._select.regression import Fit
+from slic_jax._select.result import Fit
 from slic_jax._terms.basis import bind
 from slic_jax.metrics import coefficient_matrix
 from slic_jax.systems import pdes

@@ -10,7 +10,6 @@ from scipy.ndimage import correlate1d
 
 import slic_jax as slic
 from slic_jax._numerics import lapack
-from slic_jax._numerics.banded import whiten
 from slic_jax._numerics.projection import project
 from slic_jax._numerics.stencils import identities
 

@@ -8,14 +8,16 @@ import numpy as np
 from jaxtyping import Array
 
 from .._data import arguments
-from .._runtime.precision import is_traced, namespace, precision_for, program
-from .._select.criteria import Criterion, Fixed, slic
+from .._runtime.precision import is_traced, namespace, precision_for
+from .._runtime.programs import program
+from .._select.criteria import Criterion
+from .._select.prior import Prior, Task
 from .._select.search import AbstractSearch
 from .._terms.library import Library
 from .free_rates import fit_free_rates
 from .model import KernelModel
 from .record import LEAST_SIZES, Record, read
-from .selection import Finding, Selector, capped_slic
+from .selection import Finding, Selector
 from .table import fit_table
 from .terms import kernel_basis
 from .trajectory_fit import fit_trajectories
@@ -35,12 +37,10 @@ def _selector(
 ) -> Selector:
     paper = method == "paper"
     criterion, search = arguments.selection(criterion, search, method)
-    return Selector(
-        search,
-        kernel_basis(library or ("components" if paper else "all"), fractal_dimension),
-        capped_slic if criterion == Fixed(slic) and not paper else criterion,
-        sizes,
-    )
+    basis = kernel_basis(library or ("components" if paper else "all"), fractal_dimension)
+    every = np.ones((1, len(basis.terms)))
+    prior = Prior(allowed=every > 0, required=every < 0, fixed=0 * every, degrees=basis.degrees)
+    return Selector(Task(basis, prior, criterion, search), sizes, by_evidence=not paper)
 
 
 def _in_units(finding: Finding, selector: Selector, unit: Array, usable: Array) -> Finding:

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._noise.growing import independence, scatter
 from .._numerics.arrays import divide
 from .collisions import Collisions, overflowing
-from .noise import independence, scatter
 from .record import Record
 from .selection import Finding, Selector
 from .table import fit_table

@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 from .._data import arguments
 from .._model import report
 from .._model.model import Model
-from .._runtime.precision import is_traced, precision_for, program
+from .._runtime.precision import is_traced, precision_for
+from .._runtime.programs import program
 from .._terms.basis import Basis
 from .._terms.expression import Algebra, symbols
 from .solver import smoluchowski

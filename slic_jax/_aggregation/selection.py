@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,13 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._fit.loop import Start
 from .._numerics.arrays import divide, log, magnitude
-from .._select.chart import RowsAt
-from .._select.criteria import Candidate, Criterion, slic
+from .._runtime.derivatives import with_derivative_of, without_derivative
+from .._select.criteria import Fixed
 from .._select.least_squares import tolerance
-from .._select.parameters import Chosen, regress_with_parameters
-from .._select.regression import Fit, Rows, regress
-from .._select.search import AbstractSearch, Choice, Rules
+from .._select.parameters import regress_with_parameters
+from .._select.prior import Task
+from .._select.regression import RowsAt, Selection
+from .._select.result import Fit
+from .._select.score import TIE_BREAK, Rules
+from .._select.search import AbstractSearch, Chosen
 from .._terms.basis import Basis
 from .terms import MECHANISMS, term_tables
 
@@ -44,10 +48,13 @@ class Selector(eqx.Module):
     nodes), and interpolated from there.
     """
 
-    search: AbstractSearch
-    basis: Basis = eqx.field(static=True)
-    criterion: Criterion = eqx.field(static=True)
+    task: Task
     sizes: int = eqx.field(static=True)
+    by_evidence: bool = eqx.field(static=True)
+
+    @property
+    def basis(self) -> Basis:
+        return self.task.basis
 
     @property
     def nodes(self) -> np.ndarray:
@@ -79,69 +86,55 @@ class Selector(eqx.Module):
     def kernel(self, fit: Fit) -> Float[Array, "sizes sizes"]:
         return jnp.tensordot(fit.coefficients[:, 0], self.tables(fit.parameters[0]), 1)
 
-    def blank(self, dtype: jnp.dtype) -> Finding:
-        """A failed finding, from which a loop can start without compiling its body twice."""
-        terms = len(self.basis.terms)
-        rows = Rows(jnp.zeros((terms, 1), dtype), jnp.zeros((1, 1), dtype), jnp.ones((), dtype))
-        choice = Choice(jnp.zeros((1, terms), bool), jnp.zeros((1, terms + 1), dtype))
-        shapes = jax.eval_shape(
-            lambda: regress(rows, Rules.none(1, terms, dtype), slic, Chosen(choice))
-        )
-        one = jnp.ones(1, dtype)
-        fit = jax.tree.map(jnp.zeros_like, shapes).replace(parameters=one, parameter_errors=one)
-        return Finding(fit, jnp.zeros(terms, dtype), jnp.zeros((), dtype))
+    def start(self, state: Any, dtype: jnp.dtype) -> Start:
+        blank = Fit.blank(len(self.basis.terms), 1, jnp.ones(1, dtype))
+        return Start(state, blank, held=not self.by_evidence)
 
-    def choose(self, rows_at: RowsAt, dtype: jnp.dtype) -> Fit:
+    def choose(self, rows_at: RowsAt, selection: Selection) -> Fit:
         """The best kernel that is nowhere negative, with coefficients for `tables`."""
-        rows = rows_at(jnp.asarray(self.nodes[:1], dtype)).count
+        rules, dtype = selection.rules, selection.rules.cost.dtype
+        rows = jax.lax.stop_gradient(rows_at(jnp.asarray(self.nodes[:1], dtype)).count)
         unnamed = np.array([name not in MECHANISMS for name in self.basis.names])
         unnamed &= np.sum(~unnamed) > 1  # The constant alone is no menu of mechanisms.
-        # The score multiplies the error by exp(cost / 1000).
-        cost = jnp.asarray(1e3 * _UNNAMED * unnamed, dtype) / jax.lax.stop_gradient(rows)
+        surcharge = jnp.asarray(_UNNAMED * unnamed, dtype)
+        cost = jnp.where(
+            selection.by_evidence, rules.cost + surcharge, surcharge / TIE_BREAK / rows
+        )
         # No aggregation at all shows as a coefficient within its error of zero.
-        criterion = lambda c: jnp.where(c.k > 1, self.criterion(c), jnp.inf)
+        criterion = Fixed(lambda c, own=selection.criterion: jnp.where(c.k > 1, own(c), jnp.inf))
+        bounds = jnp.array(self.basis.bounds, dtype)
 
-        def fitted(allowed: Array) -> Fit:
-            rules = Rules(allowed[None], jnp.zeros((1, len(allowed)), bool), cost[None])
-            bounds = jnp.array(self.basis.bounds, dtype)
-            fit = regress_with_parameters(
-                rows_at, bounds, rules, criterion, self.search, _DIMENSION
+        def fitted(allowed: Array, search: AbstractSearch = selection.search) -> Fit:
+            own = Selection(
+                Rules(allowed[None], rules.required, cost), criterion, search, selection.by_evidence
             )
+            fit = regress_with_parameters(rows_at, bounds, own, _DIMENSION)
             # The mechanisms are sums of the components by design, which is not worth a note.
             return fit.replace(relations=jnp.zeros_like(fit.relations))
 
-        everything = jnp.ones(len(unnamed), bool)
-        captured, static = eqx.partition(
-            eqx.filter_closure_convert(fitted, everything), eqx.is_array
-        )
-        last = lambda captured: self._until_nonnegative(eqx.combine(captured, static), dtype)
-        # Derivatives are those of the last attempt alone.
-        run = jax.custom_jvp(lambda captured: last(captured)[0])
+        if isinstance(selection.search, Chosen):
+            return fitted(rules.allowed[0])
+        fit = without_derivative(lambda: self._until_nonnegative(fitted, dtype))
+        law = lambda fit: (fit.coefficients, fit.parameters)
+        held = lambda: law(fitted(rules.allowed[0], Chosen(fit.support, fit.parameters)))
+        coefficients, parameters = with_derivative_of(held, law(fit))
+        return fit.replace(coefficients=coefficients, parameters=parameters)
 
-        @run.defjvp
-        def _(primals: tuple, tangents: tuple) -> tuple[Fit, Fit]:
-            allowed = last(*primals)[1]
-            return jax.jvp(lambda c: eqx.combine(c, static)(allowed), primals, tangents)
-
-        return run(captured)
-
-    def _until_nonnegative(
-        self, fitted: Callable[[Array], Fit], dtype: jnp.dtype
-    ) -> tuple[Fit, Array]:
+    def _until_nonnegative(self, fitted: Callable[[Array], Fit], dtype: jnp.dtype) -> Fit:
         """Bar the term most to blame for a negative rate and fit again, until there is none."""
 
         def attempt(state: tuple) -> tuple:
-            allowed = state[2]
+            allowed = state[1]
             fit = fitted(allowed)
             parts = fit.coefficients * self.tables(fit.parameters[0]).reshape(len(allowed), -1)
             depth = divide(jnp.sum(parts, axis=0), jnp.sum(jnp.abs(parts), axis=0))
             culprit = jnp.argmin(parts[:, jnp.argmin(depth)])
             negative = allowed[culprit] & (jnp.min(depth) < -tolerance(depth))
-            return fit, allowed, allowed.at[culprit].set(False), negative
+            return fit, allowed.at[culprit].set(False), negative
 
         everything = jnp.ones(len(self.basis.terms), bool)
-        start = self.blank(dtype).fit, everything, everything, jnp.array(True)
-        return jax.lax.while_loop(lambda state: state[-1], attempt, start)[:2]
+        start = self.start(None, dtype).fit, everything, jnp.array(True)
+        return jax.lax.while_loop(lambda state: state[-1], attempt, start)[0]
 
     def contrasts(self, rows_at: RowsAt, fit: Fit) -> Float[Array, " terms"]:
         def alone(df: Array) -> Array:
@@ -154,13 +147,3 @@ class Selector(eqx.Module):
 
         grid = jnp.linspace(*self.basis.bounds[0], _PROFILE_POINTS, dtype=fit.residual.dtype)
         return jax.lax.stop_gradient(jnp.min(jax.lax.map(alone, grid), axis=0))
-
-
-def capped_slic(c: Candidate) -> Array:
-    """SLIC, but charging at most 2 log n for a term.
-
-    SLIC asks each term to remove a fixed share of the residual. That guards against misfit, which
-    leaves few independent rows, but with a thousand it would drop a mechanism that is plain to see.
-    """
-    capped = c.n * jnp.log(c.mse) + 2 * jnp.log(jnp.maximum(c.n, 100)) * c.k
-    return jnp.minimum(slic(c), capped)

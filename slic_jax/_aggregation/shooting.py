@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._noise.growing import FAINT, Scatter, scatter
 from .._numerics.arrays import divide, root
 from .._numerics.lapack import lower_inverse, triangularise
 from .._select.least_squares import norms, tolerance
 from . import sensitivity
 from .collisions import Collisions, mass, overflowing
-from .noise import FAINT, Scatter, scatter
 from .record import Record
 
 _SWEEP_POWERS = (-0.5, 0.0, 0.5, 1.0)

@@ -9,7 +9,8 @@ from jaxtyping import Array, ArrayLike, Float
 from .._data import arguments
 from .._data.times import seconds, stamps_and_steps
 from .._numerics.arrays import magnitude
-from .._runtime.precision import is_traced, namespace, precision_for, program
+from .._runtime.precision import is_traced, namespace, precision_for
+from .._runtime.programs import program
 from .collisions import Collisions
 
 if TYPE_CHECKING:

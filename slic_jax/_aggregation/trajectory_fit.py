@@ -4,27 +4,31 @@ Each Gauss–Newton round solves the equation under the current kernel, which ma
 linear in the next one, and then chooses the terms and the fractal dimension afresh.
 """
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from .._fit.lineariser import AbstractLineariser, Report, Weighing
+from .._fit.loop import run_loop
+from .._noise.growing import FAINT, Scatter, independence
 from .._numerics.arrays import root
-from .._runtime.loops import select
-from .._select.least_squares import Factor, Subset, norms, refit, tolerance
-from .._select.regression import Rows
-from .noise import FAINT, Scatter, independence
+from .._runtime.loops import iterate, pick
+from .._select.least_squares import norms, tolerance
+from .._select.regression import Rows, Selection
 from .record import Record
 from .selection import Finding, Selector
 from .shooting import Shot, Trial
 from .weak import Balances
 
-_MOST_ROUNDS = 24
+# All were fitted on the four mechanisms and their mixture, with 5% noise.
 # Rounds after these are damped, which ends most cycles.
 _BOLD_ROUNDS = 12
+# The linearisation is trusted to change the kernel by this share of its effect.
 _MOST_CHANGE = 0.7
-_DIFFERENTIATED_ROUNDS = 6
+# A step that raises the misfit by more than this factor is cut to this share, a few times at most.
+_ALLOWED_RISE, _RETREAT, _RETREATS = 1.5, 0.4, 8
 
 
 class _Round(NamedTuple):
@@ -32,20 +36,34 @@ class _Round(NamedTuple):
 
     trial: Trial
     proposal: Trial
-    finding: Finding
     misfit: Float[Array, ""]
     near: Bool[Array, ""]
     """Whether the trajectories are close enough for their residuals to show the noise."""
-    settled: Bool[Array, ""]
+    count: Int[Array, ""]
+    contrasts: Float[Array, " terms"]
+    escaped: Float[Array, ""]
+
+
+class _Linearised(NamedTuple):
+    shot: Shot
+    """It holds the tangents along the node tables, and last along the trial's kernel."""
+    residuals: Float[Array, "runs frames sizes"]
+    noise: Scatter
+    rows: Float[Array, ""]
+    white: Bool[Array, ""]
 
 
 def _between(start: Trial, end: Trial, share: ArrayLike) -> Trial:
     return jax.tree.map(lambda a, b: a + share * (b - a), start, end)
 
 
-class _Fitter(NamedTuple):
+class ShootingLineariser(AbstractLineariser):
+    patience: ClassVar[int] = 24
+    converges: ClassVar[bool] = True
+
     record: Record
     selector: Selector
+    tables: Float[Array, "nodes*terms sizes sizes"]
     background: Float[Array, "runs frames sizes"]
     """A few times the noise, which keeps the logarithms of empty bins finite."""
 
@@ -62,113 +80,77 @@ class _Fitter(NamedTuple):
         noise = shot.scatter(self.record)
         deviations = scale * (root(jnp.sum(logs**2) / noise.rows) + tolerance(logs))
         rough = noise._replace(weights=self.record.counted / deviations, floor=0 * noise.floor)
-        return select(near, (self.record.n - shot.n, noise), (scale * logs, rough))
+        return pick(near, (self.record.n - shot.n, noise), (scale * logs, rough))
 
-    def learn(self, shot: Shot, near: Array) -> _Round:
-        """`shot` holds the tangents along the node tables, and last along the trial's kernel."""
-        record, selector = self.record, self.selector
-        residuals, noise = self.weighted(shot, near)
-        reduced = shot.reduced(record, residuals, noise.weights)
-        columns, own = reduced.columns[:-1], reduced.columns[-1]
+    def linearise(self, state: _Round, levels: None) -> tuple[_Linearised, Weighing]:
+        def shoot(share: Array) -> Shot:
+            trial = _between(state.trial, state.proposal, share)
+            return Shot.of(self.record, trial, jnp.concatenate([self.tables, trial.kernel[None]]))
+
+        def attempt(carry: tuple) -> tuple:
+            shot = shoot(carry[1])
+            # The allowance lets a sparser kernel through, which fits a little worse.
+            allowed = _ALLOWED_RISE * state.misfit + 1e-4 * self.record.n.size
+            return shot, _RETREAT * carry[1], ~(jnp.sum(self.log_residuals(shot) ** 2) <= allowed)
+
+        share = jnp.where(state.count < _BOLD_ROUNDS, 1, 0.5).astype(state.misfit.dtype)
+        (runs, frames, sizes), unknowns = self.record.n.shape, state.trial.nuisances.shape[1]
+        tangents = jnp.zeros((runs, frames, unknowns + len(self.tables) + 1, sizes), share.dtype)
+        start = Shot(state.trial, self.record.n, tangents), share, self.record.usable
+        shot = iterate(attempt, lambda carry: carry[2], start, _RETREATS)[0]
+        residuals, noise = self.weighted(shot, state.near)
         rows, white = independence(residuals, noise)
+        return _Linearised(shot, residuals, noise, rows, white), Weighing(rows)
+
+    def solve(
+        self, state: _Round, levels: None, rows: _Linearised, selection: Selection
+    ) -> tuple[_Round, Report]:
+        (shot, residuals, noise, count, white), selector = rows, self.selector
+        reduced = shot.reduced(self.record, residuals, noise.weights)
+        columns, own = reduced.columns[:-1], reduced.columns[-1]
         targets = (reduced.residual + own)[None]
-        rows_at = lambda df: Rows(selector.interpolate(columns, df[0]), targets, rows, noise.floor)
-        fit = selector.choose(rows_at, own.dtype)
+        rows_at = lambda df: Rows(selector.interpolate(columns, df[0]), targets, count, noise.floor)
+        fit = selector.choose(rows_at, selection)
 
         nodes = selector.interpolate(jnp.eye(len(columns), dtype=own.dtype), fit.parameters[0])
         change = jnp.append(fit.coefficients[:, 0] @ nodes, -1)
         kernel = jnp.maximum(selector.kernel(fit), 0)
         proposal = Trial(kernel, shot.trial.nuisances + reduced.adjustment(change))
-        # The linearisation is not trusted to change the kernel by more than a part of its effect.
         share = jnp.minimum(_MOST_CHANGE * norms(own) / norms(change @ reduced.columns), 1)
-        length = reduced.length(change)
+        length, misfit = reduced.length(change), jnp.sum(self.log_residuals(shot) ** 2)
         size = lambda x: root(jnp.sum((noise.weights * x) ** 2))
         fit = fit.replace(
-            adequate=white[None], unexplained=(size(residuals) / size(record.n))[None]
+            adequate=white[None], unexplained=(size(residuals) / size(self.record.n))[None]
         )
-        misfit = jnp.sum(self.log_residuals(shot) ** 2)
-        return _Round(
-            shot.trial,
-            _between(shot.trial, proposal, share),
-            Finding(fit, selector.contrasts(rows_at, fit), shot.escaped),
-            misfit,
-            near=near | (misfit < 0.02 * noise.rows) | (length**2 < 0.05 * noise.rows),
-            settled=near & (length < 1e-2 + 0.2 * noise.floor),
+        after = _Round(
+            trial=shot.trial,
+            proposal=_between(shot.trial, proposal, share),
+            misfit=misfit,
+            near=state.near | (misfit < 0.02 * noise.rows) | (length**2 < 0.05 * noise.rows),
+            count=state.count + 1,
+            contrasts=selector.contrasts(rows_at, fit),
+            escaped=shot.escaped,
         )
-
-
-def _converge(record: Record, selector: Selector) -> _Round:
-    tables = selector.node_tables(record.n.dtype)
-    balances = Balances.of(record, tables)
-    openness, index, scale = balances.best_single()
-    fitter = _Fitter(record, selector, 3 * balances.deviations + FAINT * record.peaks)
-    # The most negative value shows how far background noise reaches.
-    n0 = jnp.where(record.n[:, 0] > -1.5 * jnp.minimum(jnp.min(record.n), 0), record.n[:, 0], 0)
-    # Monomers must be able to merge, or a start from monomers alone would have no derivatives.
-    kernel = scale * jnp.maximum(tables[index], 0.3 * tables[index, 0, 1])
-    first = Trial.of(kernel, n0, openness.astype(n0.dtype), record.n.shape[1])
-
-    def advance(state: tuple[_Round, Array]) -> tuple[_Round, Array]:
-        last, count = state
-        trial = _between(last.trial, last.proposal, jnp.where(count < _BOLD_ROUNDS, 1, 0.5))
-        shot = Shot.of(record, trial, jnp.concatenate([tables, trial.kernel[None]]))
-        # The allowance lets a sparser kernel through, which fits a little worse.
-        allowed = 1.5 * last.misfit + 1e-4 * record.n.size
-        acceptable = jnp.sum(fitter.log_residuals(shot) ** 2) <= allowed
-        retreat = lambda: last._replace(proposal=_between(last.trial, trial, 0.4))
-        return jax.lax.cond(acceptable, lambda: fitter.learn(shot, last.near), retreat), count + 1
-
-    never, nothing = jnp.array(False), first._replace(kernel=0 * first.kernel)
-    start = _Round(
-        nothing, first, selector.blank(n0.dtype), jnp.array(jnp.inf, n0.dtype), never, never
-    )
-    unfinished = lambda state: record.usable & ~state[0].settled & (state[1] < _MOST_ROUNDS)
-    return jax.lax.while_loop(unfinished, advance, (start, jnp.array(0)))[0]
-
-
-def _refined(record: Record, selector: Selector, last: _Round) -> Float[Array, " terms+1"]:
-    """The coefficients and df after further rounds with the terms held, which are differentiable.
-
-    The rounds contract quickly, so their derivatives converge on those of the fixed point.
-    """
-    fit = last.finding.fit
-    low, high = selector.basis.bounds[0]
-    df = fit.parameters[0]
-    movable = jnp.isfinite(fit.parameter_errors[0]) & (low < df) & (df < high)
-    free = jnp.append(fit.coefficients[:, 0] != 0, movable)
-
-    def improve(state: tuple[Array, Array], _: None) -> tuple:
-        values, nuisances = state
-        tables, slopes = jax.jvp(selector.tables, (values[-1],), (jnp.ones_like(df),))
-        kernel, slope = (jnp.tensordot(values[:-1], x, 1) for x in (tables, slopes))
-        shot = Shot.of(record, Trial(kernel, nuisances), jnp.concatenate([tables, slope[None]]))
-        reduced = shot.reduced(record, record.n - shot.n, shot.scatter(record).weights)
-        factor = Factor.of(reduced.columns, reduced.residual[None])
-        subsets = jax.vmap(Subset.of)(factor.problems, free[None])
-        change = refit(reduced.columns, reduced.residual[None], factor, subsets)[0]
-        return (values + change, nuisances + reduced.adjustment(change)), None
-
-    start = jnp.append(fit.coefficients, df), last.proposal.nuisances
-    return jax.lax.scan(improve, start, length=_DIFFERENTIATED_ROUNDS)[0][0]
+        return after, Report.of(fit, state.near & (length < 1e-2 + 0.2 * noise.floor))
 
 
 def fit_trajectories(record: Record, selector: Selector) -> Finding:
     """The best kernel for a scaled record. Its coefficients and df are differentiable."""
-    selector = jax.lax.stop_gradient(selector)
-    last = _converge(jax.lax.stop_gradient(record), selector)
-    fit = last.finding.fit
-
-    # The rounds that give derivatives are traced and run only if someone asks for those.
-    @jax.custom_jvp
-    def values(record: Record, selector: Selector, last: _Round) -> Array:
-        return jnp.append(last.finding.fit.coefficients, last.finding.fit.parameters)
-
-    @values.defjvp
-    def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-        record, *rest = primals
-        refined = lambda n, steps: _refined(Record(n, steps, record.counted), *rest)
-        return values(*primals), jax.jvp(refined, record[:2], tangents[0][:2])[1]
-
-    found = values(record, selector, last)
-    fit = fit.replace(coefficients=found[:-1, None], parameters=found[-1:])
-    return last.finding._replace(fit=fit)
+    tables = selector.node_tables(record.n.dtype)
+    balances = Balances.of(jax.lax.stop_gradient(record), tables)
+    openness, index, scale = balances.best_single()
+    background = jax.lax.stop_gradient(3 * balances.deviations + FAINT * record.peaks)
+    # The most negative value shows how far background noise reaches.
+    n0 = jnp.where(record.n[:, 0] > -1.5 * jnp.minimum(jnp.min(record.n), 0), record.n[:, 0], 0)
+    # Monomers must be able to merge, or a start from monomers alone would have no derivatives.
+    kernel = scale * jnp.maximum(tables[index], 0.3 * tables[index, 0, 1])
+    trial = Trial.of(kernel, n0, openness.astype(n0.dtype), record.n.shape[1])
+    zero = jnp.zeros((), n0.dtype)
+    first = _Round(
+        trial=trial._replace(kernel=0 * kernel), proposal=trial, misfit=zero + jnp.inf,
+        near=zero > 0, count=jnp.int32(0), contrasts=jnp.full(len(selector.basis.terms), zero),
+        escaped=zero,
+    )  # fmt: skip
+    lineariser = ShootingLineariser(record, selector, tables, background)
+    fit, last, *_ = run_loop(lineariser, selector.task, selector.start(first, n0.dtype))
+    return Finding(fit, last.contrasts, last.escaped)

@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._noise.adequacy import judged, within_noise
+from .._noise.growing import FAINT, scatter
 from .._numerics.arrays import divide, root
 from .._numerics.projection import bump, independent_share, project
 from .._numerics.stencils import Nodes, Stencil, identities
-from .._select.regression import Rows
+from .._select.regression import Rows, Selection
 from .collisions import Collisions, mass
-from .noise import FAINT, scatter
 from .record import Record
 from .selection import Finding, Selector
 
@@ -25,7 +26,8 @@ _BANDS_PER_OCTAVE = 2
 _LEAST_ERROR = 0.01
 # The scales tried for each term, around the one that matches the sizes of the two sides.
 _SCALES = np.geomspace(1 / 4, 64, 25)
-_ADEQUATE_RATIO = 3.0
+# The errors of the balances are known to about this factor.
+_LEEWAY = 3.0
 
 
 def _bands(sizes: int) -> np.ndarray:
@@ -142,7 +144,11 @@ def fit_weak(record: Record, selector: Selector) -> Finding:
     # Nothing fits better than the noise that is known to be there.
     rows_at = lambda df: Rows(
         selector.interpolate(columns, df[0]), targets, rows * balances.independent_share,
-        root(rows / _ADEQUATE_RATIO),
+        root(rows / _LEEWAY),
     )  # fmt: skip
-    fit = selector.choose(rows_at, dtype).judged(root(_ADEQUATE_RATIO * rows))
+    task = selector.task
+    fit = selector.choose(
+        rows_at, Selection.by_criterion(task.prior.rules(), task.criterion, task.search)
+    )
+    fit = judged(fit, within_noise(fit.residual**2 / rows, _LEEWAY))
     return Finding(fit, selector.contrasts(rows_at, fit), openness * balances.escaped)

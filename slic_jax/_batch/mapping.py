@@ -11,7 +11,8 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from .._model.model import Model
-from .._runtime.precision import carried_over, cores, precision_for
+from .._runtime.precision import precision_for
+from .._runtime.programs import carried_over, cores
 from .result import Batch
 
 Source = Callable[[np.ndarray], Any]

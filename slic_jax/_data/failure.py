@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._runtime.precision import is_traced
-from .._select.regression import Fit
+from .._select.result import Fit
 from .._terms.basis import Basis
 from .layouts import LEAST_SAMPLES
 from .reading import Measurements

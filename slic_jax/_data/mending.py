@@ -1,8 +1,8 @@
 """Missing cells and spikes: fill short holes, and break the record at long ones."""
 
 import functools
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Int
 from .._numerics.arrays import divide, shifts, total
 from .._numerics.stencils import lagrange
 from .._runtime.loops import only_if
-from .._runtime.precision import program
+from .._runtime.programs import program
 from .record import Record
 
 # In units of the typical change between samples. Gaussian noise would have to reach about 7σ.
@@ -18,7 +18,7 @@ _SPIKE = 6.0
 _LONGEST_HOLE = 4
 
 
-class Repairs(eqx.Module):
+class Repairs(NamedTuple):
     """How much of the record was changed."""
 
     filled: Int[Array, ""]

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._runtime.precision import is_traced
-from .._select.regression import Fit
+from .._select.result import Fit
 from .._terms.basis import Basis
 from . import report
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._select.regression import Fit
+from .._select.result import Fit
 from .._terms.basis import Basis
 from .._terms.expression import Product, Sum
 

@@ -28,7 +28,8 @@ def _classes() -> dict[str, type]:
     """Every class that a file may name. Renaming one, or one of its fields, changes the format."""
     from .. import Batch, FunctionModel, KernelModel, MapModel, Model, ODEModel, PDEModel
     from .._data.mending import Repairs
-    from .._select.regression import Fit, Rivals
+    from .._select.moves import Rivals
+    from .._select.result import Fit
 
     models = (Model, ODEModel, PDEModel, KernelModel, MapModel, FunctionModel, Batch)
     parts = (Fit, Rivals, Repairs, Basis, Term, Scope, Parameter, *expression.Expression.__args__)

@@ -1,6 +1,7 @@
 """Small array helpers whose values and gradients stay finite at zero."""
 
 import functools
+import math
 import operator
 from collections.abc import Iterable
 
@@ -8,26 +9,28 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from .._runtime.modes import stop_gradient, xp
+
 
 def epsilon(x: Array) -> float:
     """The rounding unit of `x`'s dtype."""
-    return float(jnp.finfo(x.dtype).eps)
+    return float(xp.finfo(x.dtype).eps)
 
 
 def divide(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """The quotient, or zero where the denominator is zero."""
-    nonzero = jnp.not_equal(denominator, 0)
-    return jnp.where(nonzero, jnp.divide(numerator, jnp.where(nonzero, denominator, 1)), 0)
+    nonzero = xp.not_equal(denominator, 0)
+    return xp.where(nonzero, xp.divide(numerator, xp.where(nonzero, denominator, 1)), 0)
 
 
 def root(x: Array) -> Array:
     """The square root, with zero value and slope at and below zero."""
-    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+    return xp.where(x > 0, xp.sqrt(xp.where(x > 0, x, 1)), 0)
 
 
 def log(x: Array) -> Array:
     """The logarithm, held finite at and below zero."""
-    return jnp.log(jnp.maximum(x, jnp.finfo(x.dtype).tiny))
+    return xp.log(xp.maximum(x, xp.finfo(x.dtype).tiny))
 
 
 def magnitude(x: Array, axis: int = -1) -> Array:
@@ -74,5 +77,5 @@ def pad_to(x: Array, length: int, before: int = 0) -> Array:
 
 def quantised(x: Array, steps_per_octave: int = 4) -> Array:
     """Round a positive setting to a geometric ladder, which makes it locally constant."""
-    octaves = jnp.round(steps_per_octave * log(jax.lax.stop_gradient(x)) / jnp.log(2.0))
-    return jnp.exp2(octaves / steps_per_octave)
+    octaves = xp.round(steps_per_octave * log(stop_gradient(x)) / math.log(2))
+    return xp.exp2(octaves / steps_per_octave)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
+from .._runtime.derivatives import precise_rule
 from .arrays import pad_to
 
 Square = Float[Array, "n n"]
@@ -40,7 +41,7 @@ def _with_derivative(
 ) -> Callable[[Array], Array]:
     """`change` takes the matrix, the function's value there, and the change of the matrix."""
     run = jax.custom_jvp(lambda matrix: function(matrix))
-    run.defjvps(lambda tangent, value, matrix: change(matrix, value, tangent))
+    run.defjvps(precise_rule(lambda tangent, value, matrix: change(matrix, value, tangent)))
     return jax.jit(run)
 
 

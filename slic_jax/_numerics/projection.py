@@ -35,38 +35,38 @@ def bump(
 
 def project(
     values: Float[Array, "... n"],
-    kernel: Float[Array, " taps"],
+    taps: Float[Array, " taps"],
     stride: int,
     weights: Float[Array, " n"] | None = None,
 ) -> Float[Array, "... rows"]:
-    """Row k is Σ_j kernel[j] · (weights · values)[k · stride + j − reach], zero beyond the ends.
+    """Row k is Σ_j taps[j] · (weights · values)[k · stride + j − reach], zero beyond the ends.
 
-    `kernel` has 2 · reach + 1 taps, and there are ⌈n / stride⌉ rows. The work is one matrix
+    There are 2 · reach + 1 `taps`, and ⌈n / stride⌉ rows. The work is one matrix
     product over blocks of samples, which on CPU is far faster than a convolution.
     """
-    length, reach = values.shape[-1], len(kernel) // 2
+    length, reach = values.shape[-1], len(taps) // 2
     weights = jnp.ones(length, values.dtype) if weights is None else weights
     rows = -(-length // stride)
     per_block = max(-(-reach // stride), 8)
     if rows <= 3 * per_block:
-        return (weights * values) @ sliding(kernel, length, stride * jnp.arange(rows))
+        return (weights * values) @ sliding(taps, length, stride * jnp.arange(rows))
     size, blocks = per_block * stride, -(-rows // per_block)
     # With a product between its two reshapes, XLA vectorises the loop that makes `values`.
     in_blocks = lambda x: pad_to(x, blocks * size).reshape(*x.shape[:-1], blocks, size)
     framed = in_blocks(values) * in_blocks(weights)
     # A block of samples reaches the rows of the block before it, its own and the one after.
     centres = stride * jnp.arange(-per_block, 2 * per_block)
-    parts = framed @ sliding(kernel, size, centres)
+    parts = framed @ sliding(taps, size, centres)
     parts = jnp.pad(parts, [(0, 0)] * (values.ndim - 1) + [(1, 1), (0, 0)])
     before, own, after = jnp.split(parts, 3, axis=-1)
     summed = before[..., 2:, :] + own[..., 1:-1, :] + after[..., :-2, :]
     return summed.reshape(*values.shape[:-1], -1)[..., :rows]
 
 
-def sliding(kernel: Array, length: int, centres: Array) -> Float[Array, "length centres"]:
-    """The matrix whose columns hold `kernel`, centred on each of the samples in `centres`."""
-    tap = jnp.arange(length)[:, None] - centres + len(kernel) // 2
-    return jnp.where((tap >= 0) & (tap < len(kernel)), kernel[jnp.clip(tap, 0, len(kernel) - 1)], 0)
+def sliding(taps: Array, length: int, centres: Array) -> Float[Array, "length centres"]:
+    """The matrix whose columns hold `taps`, centred on each of the samples in `centres`."""
+    tap = jnp.arange(length)[:, None] - centres + len(taps) // 2
+    return jnp.where((tap >= 0) & (tap < len(taps)), taps[jnp.clip(tap, 0, len(taps) - 1)], 0)
 
 
 def project_grid(
@@ -92,9 +92,9 @@ def along(values: Array, matrix: Float[ArrayLike, "rows n"], axis: int) -> Array
     return (repeated @ blocks).reshape(*before, len(matrix), *after)
 
 
-def independent_share(kernel: Float[Array, " taps"], stride: int) -> Float[Array, ""]:
+def independent_share(taps: Float[Array, " taps"], stride: int) -> Float[Array, ""]:
     """Independent rows per row: the stride over the window's equivalent width, (Σφ)² / Σφ²."""
-    return jnp.minimum(stride * jnp.sum(kernel**2) / jnp.sum(kernel) ** 2, 1)
+    return jnp.minimum(stride * jnp.sum(taps**2) / jnp.sum(taps) ** 2, 1)
 
 
 def similarity(a: Array, b: Array, counted: Array) -> Float[Array, ""]:

@@ -1,6 +1,5 @@
-"""Noise estimates, Whittaker–Henderson smoothing and finite differences on a uniform grid."""
+"""Whittaker–Henderson smoothing and finite differences on a uniform grid."""
 
-import math
 from collections.abc import Sequence
 
 import jax
@@ -9,43 +8,11 @@ import numpy as np
 from jax.scipy.fft import dctn, idctn
 from jaxtyping import Array, ArrayLike, Float
 
-from .arrays import divide, magnitude, root, total
+from .arrays import magnitude, total
 from .stencils import Nodes
 
-DIFFERENCE_ORDER = 6
 _SPECTRUM_BINS = 96
 _STRENGTHS = 40
-
-
-def robust_variance(
-    squares: Float[Array, "... n"], counted: Float[Array, "... n"]
-) -> Float[Array, "..."]:
-    """The variance of mostly Gaussian values, from their squares, ignoring a heavy tail.
-
-    Squares are clipped at nine times the running estimate, three times over, which does the job
-    of a median without a sort. The clip costs a Gaussian 0.5% of its variance.
-    """
-    count = jnp.sum(counted, axis=-1)
-    variance = jnp.pi / 2 * divide(jnp.sum(counted * root(squares), axis=-1), count) ** 2
-    for _ in range(3):
-        clipped = jnp.minimum(squares, 9 * variance[..., None])
-        variance = divide(jnp.sum(counted * clipped, axis=-1), 0.995 * count)
-    return variance
-
-
-def estimate_noise(x: ArrayLike, axis: int = 0) -> Float[Array, "..."]:
-    """The standard deviation of white noise in each series that runs along `axis`.
-
-    Sixth differences remove a well-sampled signal and leave the noise. Noise that was filtered
-    reads too low, and a signal with fewer than about eight samples per period reads as noise.
-    """
-    series = jnp.moveaxis(jnp.asarray(x) * 1.0, axis, -1)
-    if series.shape[-1] <= DIFFERENCE_ORDER:
-        raise ValueError(f"x needs more than {DIFFERENCE_ORDER} samples along axis {axis}.")
-    unit = magnitude(series)
-    squares = jnp.diff(series / unit[..., None], DIFFERENCE_ORDER) ** 2
-    gain = math.comb(2 * DIFFERENCE_ORDER, DIFFERENCE_ORDER)
-    return unit * root(robust_variance(squares, jnp.ones_like(squares)) / gain)
 
 
 def _roughness(grid: Sequence[int], periodic: bool) -> list[np.ndarray]:

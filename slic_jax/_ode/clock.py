@@ -1,8 +1,8 @@
 """All that follows from a record's sample times alone."""
 
 import functools
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 from .._numerics.arrays import divide, shifts
 from .._numerics.smoothing import smooth_channels
 from .._numerics.stencils import Nodes, Stencil, identities
-from .._runtime.precision import program
+from .._runtime.modes import Mode, mode
+from .._runtime.programs import program, rehearsing
 
 # The difference between quadratures on five and six points, per unit-gain sixth difference.
 QUADRATURE_ERROR = 0.23
@@ -19,7 +20,7 @@ QUADRATURE_ERROR = 0.23
 _LONGEST_KEPT = 2**16
 
 
-class Clock(eqx.Module):
+class Clock(NamedTuple):
     """The stencils of one record. Time is counted in mean steps."""
 
     steps: Float[Array, " n"]
@@ -40,9 +41,13 @@ class Clock(eqx.Module):
     @staticmethod
     def of(steps: Float[Array | np.ndarray, " n"], order: int) -> "Clock":
         """Replicates, and other records with the same concrete times, share one clock."""
-        if isinstance(steps, np.ndarray) and len(steps) <= _LONGEST_KEPT:
-            return _kept(steps.tobytes(), steps.dtype, order)
-        return _clock(steps, order)
+        if mode() is not Mode.HOST or len(steps) > _LONGEST_KEPT:
+            return _clock(steps, order)
+        slot = _slot(steps.tobytes(), steps.dtype, order, jax.config.jax_default_device)  # pyright: ignore
+        clock = slot[0] if slot else _clock(steps, order)
+        if not rehearsing():
+            slot[:] = [clock]
+        return clock
 
     @property
     def order(self) -> int:
@@ -59,13 +64,6 @@ class Clock(eqx.Module):
     def spread(self, signals: Float[Array, "k n"]) -> Float[Array, " k"]:
         """Each signal's variance over the record."""
         return self.mean((signals - self.mean(signals)[:, None]) ** 2)
-
-    def mean_square_roughness(
-        self, signals: Float[Array, "k n"], weights: Array | float = 1.0
-    ) -> Float[Array, " k"]:
-        """The variance of the white noise that would make the signals this rough."""
-        squares = weights * self.roughness.apply(signals) ** 2
-        return divide(squares @ self.rough_samples, jnp.sum(self.rough_samples))
 
     def smoothed(self, signals: Float[Array, "k n"], order: int) -> Float[Array, "k n"]:
         """Smooth the whole record as one loop, with the runs shifted to join without jumps."""
@@ -86,8 +84,8 @@ class Clock(eqx.Module):
 
 
 @functools.lru_cache(maxsize=4)
-def _kept(steps: bytes, dtype: np.dtype, order: int) -> Clock:
-    return _clock(np.frombuffer(steps, dtype), order)
+def _slot(*_: object) -> list[Clock]:
+    return []
 
 
 @program(static=("order",))

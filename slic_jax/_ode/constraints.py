@@ -6,10 +6,11 @@ whatever the equation itself misses. Rows are these identities summed against B-
 covariance C = Φ (L Σ Lᵀ + Q) Φᵀ is banded.
 """
 
+import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,15 +23,17 @@ from .._runtime.loops import map_in_cache
 from .clock import Clock
 
 
-class Splines(eqx.Module):
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Splines:
     """B-splines every `stride` samples, grouped so that only adjacent blocks overlap."""
 
-    stride: int = eqx.field(static=True)
-    order: int = eqx.field(static=True)
-    states: int = eqx.field(static=True)
+    stride: int
+    order: int
+    states: int
 
     @property
-    def kernel(self) -> np.ndarray:
+    def taps(self) -> np.ndarray:
         """A discrete B-spline. Each derivative that lands on it needs one more degree."""
         taps = functools.reduce(
             np.convolve, [np.ones(self.stride) / self.stride] * (self.order + 4)
@@ -39,8 +42,8 @@ class Splines(eqx.Module):
 
     @property
     def lead(self) -> int:
-        """How far before its centre a row reads: half the kernel, and the stencils under it."""
-        return len(self.kernel) // 2 + 3 * self.order - 1
+        """How far before its centre a row reads: half the taps, and the stencils under it."""
+        return len(self.taps) // 2 + 3 * self.order - 1
 
     @property
     def per_block(self) -> int:
@@ -60,7 +63,7 @@ class Splines(eqx.Module):
 
     def rows(self, values: Float[Array, "... n"]) -> Float[Array, "blocks ... per_block"]:
         blocks = self.blocks(values.shape[-1])
-        rows = project(values, jnp.asarray(self.kernel, values.dtype), self.stride)
+        rows = project(values, jnp.asarray(self.taps, values.dtype), self.stride)
         return jnp.moveaxis(
             pad_to(rows, blocks * self.per_block).reshape(*rows.shape[:-1], blocks, -1), -2, 0
         )
@@ -80,12 +83,8 @@ class Splines(eqx.Module):
     def matrix(self, dtype: jnp.dtype) -> Float[Array, "2 per_block span"]:
         """The test functions over one framed stretch: of the block before it, and of its own."""
         centres = self.lead + self.halo + self.stride * np.arange(-self.per_block, self.per_block)
-        tap = (
-            np.arange(self.block_samples + 2 * self.halo) - centres[:, None] + len(self.kernel) // 2
-        )
-        values = np.where(
-            (tap >= 0) & (tap < len(self.kernel)), self.kernel.take(tap, mode="clip"), 0
-        )
+        tap = np.arange(self.block_samples + 2 * self.halo) - centres[:, None] + len(self.taps) // 2
+        values = np.where((tap >= 0) & (tap < len(self.taps)), self.taps.take(tap, mode="clip"), 0)
         return jnp.asarray(values.reshape(2, self.per_block, -1), dtype)
 
     def ripple(self, defects: Float[Array, "states n"]) -> Float[Array, "states n"]:
@@ -98,14 +97,14 @@ class Splines(eqx.Module):
         return project(defects, jnp.asarray(np.roll(response, 1)[::-1], defects.dtype), 1)
 
 
-class Constraints(eqx.Module):
+class Constraints(NamedTuple):
     """The operator L at the current states, with the variances Σ and Q."""
 
     clock: Clock
     splines: Splines
     jacobian: Float[Array, "variables states n"]
-    noise: Float[Array, "states n"]
-    slack: Float[Array, "states n"]
+    measurement: Float[Array, "states n"]
+    process: Float[Array, "states n"]
 
     def apply(self, change: Float[Array, "states n"]) -> Float[Array, "states n"]:
         """L δ: how each identity's defect responds to a change of the states."""
@@ -120,11 +119,11 @@ class Constraints(eqx.Module):
         self,
     ) -> tuple[Float[Array, "blocks size size"], Float[Array, "blocks size size"]]:
         """C's diagonal blocks and those below. In a block, rows go equation by equation."""
-        clock, splines, states = self.clock, self.splines, len(self.noise)
+        clock, splines, states = self.clock, self.splines, len(self.measurement)
         size, inner = states * splines.per_block, slice(splines.halo, -splines.halo)
 
         stencils = [each for each in (clock.integral, clock.difference, clock.slope) if each]
-        tests = splines.matrix(self.noise.dtype)[:, None, :, None]
+        tests = splines.matrix(self.measurement.dtype)[:, None, :, None]
         own = jnp.eye(states, dtype=tests.dtype)[:, None, :, None]
 
         def over_stretch(jacobian: Array, spread: Array, *weights: Array) -> Array:
@@ -139,21 +138,21 @@ class Constraints(eqx.Module):
             operator = (operator * spread)[..., inner].reshape(2 * size, -1)
             return operator @ operator.T
 
-        signals = self.jacobian, root(self.noise), *(stencil.weights for stencil in stencils)
+        signals = self.jacobian, root(self.measurement), *(stencil.weights for stencil in stencils)
         stretches = [jnp.moveaxis(splines.framed(each), -2, 0) for each in signals]
         products = map_in_cache(over_stretch, stretches, 2 * size * states * splines.block_samples)
         diagonal = products[:-1, size:, size:] + products[1:, :size, :size]
 
-        # Slack matters only at low frequencies, where lumping it on the diagonal is exact.
-        slack = splines.rows(self.slack).reshape(-1, size) / splines.stride
+        # Process variance matters only at low frequencies, where lumping it on the diagonal is exact.
+        process = splines.rows(self.process).reshape(-1, size) / splines.stride
         # Rows cut by a break can be dependent, and rows in the padding are empty.
         variance = jnp.diagonal(diagonal, axis1=1, axis2=2)
         jitter = jnp.where(variance > 0, 16.0 * epsilon(variance) * variance, 1)
-        lumped = (slack + jitter)[..., None] * jnp.eye(size, dtype=jitter.dtype)
+        lumped = (process + jitter)[..., None] * jnp.eye(size, dtype=jitter.dtype)
         return diagonal + lumped, products[1:, size:, :size]
 
     def pull_back(self, multipliers: Float[Array, "blocks size"]) -> tuple[Array, Array]:
         """Lᵀ Φᵀ λ and Φᵀ λ. Times Σ and Q these are the estimates of ε and w."""
-        rows = jax.linear_transpose(self.splines.rows, self.noise)
-        (per_identity,) = rows(multipliers.reshape(len(multipliers), len(self.noise), -1))
-        return jax.linear_transpose(self.apply, self.noise)(per_identity)[0], per_identity
+        rows = jax.linear_transpose(self.splines.rows, self.measurement)
+        (per_identity,) = rows(multipliers.reshape(len(multipliers), len(self.measurement), -1))
+        return jax.linear_transpose(self.apply, self.measurement)(per_identity)[0], per_identity

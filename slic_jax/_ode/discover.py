@@ -11,17 +11,20 @@ from jaxtyping import Array, Float
 from .._data import arguments
 from .._data.failure import require_success
 from .._data.reading import Measurements, read
-from .._data.record import Record, pack
+from .._data.record import pack
 from .._pointwise.fitting import fit_points, paired
-from .._runtime.precision import precision_for, program
+from .._runtime.modes import on_host
+from .._runtime.precision import precision_for
+from .._runtime.programs import program
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
+from .._select.prior import Task
 from .._select.search import AbstractSearch
 from .._terms.basis import Basis, bind
 from .._terms.library import Library, Polynomial
 from .clock import Clock
 from .model import ODEModel
-from .pipeline import Task, fit_record, fit_replicates
+from .pipeline import fit_record, fit_replicates, prepare
 from .weak import WeakForm
 
 _MOST_GIGABYTES = 16
@@ -114,10 +117,10 @@ def discover(
     _require_room(data, len(basis.terms), joint=method == "auto" and points is None)
     states = len(data.names)
     with precision_for(data.runs, points, criterion, search, basis.captured()) as precision:
-        task = Task(basis, precision.cast(prior), criterion, search)
+        task = Task(basis.anonymous, precision.cast(prior), criterion, search)
         if points is not None:
-            fit, scales, repairs = fit_points(precision.cast(points), *task)
-            scales = scales[:states]
+            fit, scales, repairs = fit_points(precision.cast(points), task)
+            scales = on_host(scales)[:states]
         elif stack is None:
             record = precision.cast(pack(data.runs, states))
             fit, scales, repairs = fit_record(record, task, order, method)
@@ -145,17 +148,10 @@ class WeakRows(NamedTuple):
     """The test function's full width, in samples."""
 
 
-@program(static=("order", "paper"))
-def _weak_rows(
-    record: Record, basis: Basis, half_width: Array | None, order: int, paper: bool
-) -> tuple:
-    form = WeakForm.of_record(record, basis, order, paper, half_width)
-    width = jnp.sum(form.windows.kernel > 0) + 2
-    return (
-        form.columns(jnp.zeros(0)).T,
-        form.targets.T * form.frame.rate_units,
-        width.astype(record.steps.dtype),
-    )
+@program
+def _weak_rows(form: WeakForm, basis: Basis) -> tuple:
+    rows, width = form.rows(basis, jnp.zeros(0)), jnp.sum(form.windows.taps > 0) + 2
+    return rows.columns.T, rows.targets.T, width.astype(rows.columns.dtype)
 
 
 def weak_form(
@@ -191,7 +187,6 @@ def weak_form(
     with precision_for(data.runs, basis.captured()) as precision:
         record = precision.cast(pack(data.runs, len(data.names)))
         half_width = None if half_width is None else precision.dtype.type(half_width)
-        theta, y, width = precision.hand_back(
-            _weak_rows(record, basis, half_width, order, window != "auto")
-        )
+        form, _ = prepare(record, order, window != "auto", half_width)
+        theta, y, width = precision.hand_back(_weak_rows(form, basis.anonymous))
     return WeakRows(theta, y, basis.names, width)

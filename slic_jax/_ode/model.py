@@ -8,10 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._data.reading import read
-from .._data.record import Record, pack
+from .._data.record import pack
 from .._numerics.arrays import explained_share
 from .._pointwise.model import StateModel
-from .._runtime.precision import precision_for, program
+from .._runtime.precision import precision_for
+from .._runtime.programs import program
+from .._terms.basis import Basis
+from .pipeline import prepare
 from .weak import WeakForm
 
 if TYPE_CHECKING:
@@ -79,15 +82,17 @@ class ODEModel(StateModel):
         """
         data = read(self._own_columns(x, t), t, self.names, self._own_inputs(inputs), None)
         with precision_for(self, data.runs) as precision:
+            fit, record = precision.cast((self.fit, pack(data.runs, len(self.names))))
+            form, _ = prepare(record, self.order, False)
             return precision.hand_back(
-                _score(*precision.cast((self, pack(data.runs, len(self.names)))))
+                _score(form, self.basis.anonymous, fit.coefficients, fit.parameters)
             )
 
 
 @program
-def _score(model: ODEModel, record: Record) -> Float[Array, ""]:
-    form = WeakForm.of_record(record, model.basis, model.order, paper=False)
-    used = jnp.any(model.coefficients != 0, axis=1, keepdims=True)
-    columns = jnp.where(used, form.columns(model.fit.parameters), 0)
-    predicted = (model.coefficients / form.frame.rate_units).T @ columns
-    return jnp.mean(explained_share(form.targets - predicted, form.targets))
+def _score(
+    form: WeakForm, basis: Basis, coefficients: Array, parameters: Array
+) -> Float[Array, ""]:
+    rows, used = form.rows(basis, parameters), jnp.any(coefficients != 0, axis=1, keepdims=True)
+    predicted = coefficients.T @ jnp.where(used, rows.columns, 0)
+    return jnp.mean(explained_share(rows.targets - predicted, rows.targets))

@@ -8,61 +8,39 @@ from jaxtyping import Array, Float
 
 from .._data.mending import Repairs, inspect, mend
 from .._data.record import Record, Run, pack
-from .._numerics.arrays import magnitude
-from .._runtime.precision import namespace, program
-from .._select.criteria import Criterion
-from .._select.prior import Prior
-from .._select.regression import Fit
-from .._select.search import AbstractSearch
-from .._terms.basis import Basis
+from .._runtime.modes import on_host
+from .._runtime.programs import program, staged
+from .._select.prior import Task
+from .._select.result import Fit
 from .clock import Clock
-from .frame import Frame
-from .joint import Start, refine
+from .joint import refine
 from .weak import WeakForm
 
 
-class Task(NamedTuple):
-    """What to look for, and how to choose."""
-
-    basis: Basis
-    prior: Prior
-    criterion: Criterion
-    search: AbstractSearch
-
-
-class Finding(NamedTuple):
+class Discovery(NamedTuple):
     fit: Fit
     scales: Float[Array, " variables"]
     repairs: Repairs
 
 
-@program(static=("paper",))
-def _weak_fit(
-    record: Record, clock: Clock, task: Task, paper: bool
-) -> tuple[Fit, Float[Array, " variables"], Start]:
-    frame = Frame.of(record, clock, task.basis)
-    form = WeakForm.of(frame, paper)
-    scales = magnitude(frame.variables(form.smooth) * clock.valid) * frame.variable_units
-    fit = form.fit(task.prior, task.criterion, task.search)
-    return fit, scales[: clock.order * len(frame.states)], Start.of(form, fit)
-
-
-def _stages(record: Record, task: Task, order: int, method: str) -> Finding:
+@staged(static=("order", "paper"))
+def prepare(
+    record: Record, order: int, paper: bool, half_width: Array | None = None
+) -> tuple[WeakForm, Repairs]:
+    """All that does not depend on the terms."""
     record, repairs = mend(record)
-    clock = Clock.of(record.steps, order)
-    fit, scales, start = _weak_fit(record, clock, task, method == "paper")
-    if method == "auto":
-        fit = refine(record, clock, task.basis, start, fit, task.prior, task.criterion)
-    return Finding(fit, scales, repairs)
+    return WeakForm.of(record, Clock.of(on_host(record.steps), order), paper, half_width), repairs
 
 
-_all_stages = program(_stages, static=("order", "method"))
+@staged(static=("joint",))
+def _fit(form: WeakForm, task: Task, joint: bool) -> Fit:
+    fit = form.fit(task)
+    return refine(form, task, fit) if joint else fit
 
 
-def fit_record(record: Record, task: Task, order: int, method: str) -> Finding:
-    """On concrete data, only the stages that it needs are compiled."""
-    traced = namespace(record, task, task.basis.captured()) is jnp
-    return (_all_stages if traced else _stages)(record, task, order, method)
+def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery:
+    form, repairs = prepare(record, order, method == "paper")
+    return Discovery(_fit(form, task, method == "auto"), form.scales, repairs)
 
 
 @program(static=("paper",))
@@ -73,20 +51,19 @@ def fit_replicates(
     clock: Clock,
     task: Task,
     paper: bool,
-) -> Finding:
+) -> Discovery:
     """The weak fit of each replicate, as the states of `runs`, in one compiled loop.
 
     `clock` belongs to `steps`. A replicate that needs mending, or another clock, fails.
     """
     states = stack.shape[-1]
 
-    def one(x: Array) -> Finding:
+    def one(x: Array) -> Discovery:
         own = [run._replace(values=run.values.at[:, :states].set(y)) for run, y in zip(runs, x)]
         record = pack(own, states)
         flawed, repairs = inspect(record)
-        fit, scales, _ = _weak_fit(record, clock, task, paper)
-        return Finding(
-            fit.failing_unless(~flawed & jnp.all(record.steps == steps)), scales, repairs
-        )
+        form = WeakForm.of(record, clock, paper)
+        fit = form.fit(task).failing_unless(~flawed & jnp.all(record.steps == steps))
+        return Discovery(fit, form.scales, repairs)
 
     return jax.lax.map(one, stack)

@@ -14,7 +14,8 @@ from jaxtyping import Array, Float
 from .._data import arguments
 from .._data.times import increasing_times
 from .._numerics.integration import Trajectory, integrate
-from .._runtime.precision import namespace, precision_for, program
+from .._runtime.precision import namespace, precision_for
+from .._runtime.programs import program
 
 if TYPE_CHECKING:
     from .model import ODEModel

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._noise.variance import white_variance
 from .._numerics.arrays import divide, epsilon, magnitude, root
 from .._numerics.projection import project_grid
-from .._numerics.smoothing import robust_variance
 
 # The power at a frequency is a mean over about this many neighbours, which makes it good to 20%.
 _NEIGHBOURS = 50
@@ -41,7 +41,7 @@ def denoise(field: Float[Array, " *grid"], cosines: Sequence[Array]) -> Denoised
     squares = spectrum**2
     # A signal that is rough along some axes still leaves the corner where all frequencies are high.
     corner = squares[tuple(slice(n // 2, None) for n in field.shape)].ravel()
-    variance = robust_variance(corner, jnp.ones_like(corner)) + epsilon(field) ** 2
+    variance = white_variance(corner) + epsilon(field) ** 2
     signal = jnp.maximum(_local_mean(squares) - _SIGNIFICANT * variance, 0)
     removed = spectrum * variance / (signal + variance)
     noise = project_grid(removed, [matrix.T for matrix in cosines])
@@ -77,7 +77,7 @@ def _local_mean(values: Array) -> Array:
     return padded
 
 
-def ghost(noise: Float[Array, " *grid"]) -> Float[Array, " *grid"]:
+def replica(noise: Float[Array, " *grid"]) -> Float[Array, " *grid"]:
     """The noise times a chequerboard of ±1, which swaps its high and low frequencies.
 
     At the low frequencies that the rows see, this is a second, independent draw of the same noise,

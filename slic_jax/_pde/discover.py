@@ -6,18 +6,18 @@ from typing import Any
 import jax.numpy as jnp
 
 from .._data import arguments
-from .._runtime.precision import is_traced, namespace, precision_for, program
+from .._runtime.precision import is_traced, namespace, precision_for
+from .._runtime.programs import program
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
-from .._select.prior import Prior
-from .._select.regression import Fit
+from .._select.prior import Task
 from .._select.search import AbstractSearch
 from .._terms.basis import Basis
 from .._terms.derivatives import Derivatives
 from .._terms.library import Polynomial
 from .._terms.scope import Scope
 from .fitting import fit_system
-from .holes import ghost_gain
+from .holes import replica_gain
 from .model import PDEModel
 from .reading import SPACE, read
 from .record import Stack, stack
@@ -82,9 +82,10 @@ def discover_pde(
     stacks = stack(data.runs, basis, order)
     with precision_for(stacks, criterion, search, basis.captured()) as precision:
         stacks, prior = precision.cast((stacks, prior))
-        gain = ghost_gain(data.missing)
-        system = _project(stacks, basis, gain, len(equations), order, method == "paper")
-        fit = _fit(system, prior, search, data.regular, criterion, method)
+        gain = replica_gain(data.missing)
+        system = _project(stacks, basis.anonymous, gain, len(equations), order, method == "paper")
+        task = Task(basis.anonymous, prior, criterion, search)
+        fit = fit_system(system, task, method).failing_unless(data.regular)
         if not is_traced(fit.ok) and not fit.ok:
             raise ValueError(
                 "library: a term is not finite on this data, as log(u) or 1/u is not where u "
@@ -115,16 +116,3 @@ def _project(
     stacks: Sequence[Stack], basis: Basis, gain: float, fields: int, order: int, paper: bool
 ) -> System:
     return System.of(Projector.of(stacks, basis, fields, order, paper, gain))
-
-
-@program(static=("method",))
-def _fit(
-    system: System,
-    prior: Prior,
-    search: AbstractSearch,
-    regular: Any,
-    criterion: Criterion,
-    method: str,
-) -> Fit:
-    fit = fit_system(system, prior, criterion, search, method)
-    return fit.failing_unless(regular & system.finite)

@@ -2,140 +2,170 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
 
+from .._fit.lineariser import AbstractLineariser, Report, Weighing
+from .._fit.loop import Start, run_loop
+from .._noise.adequacy import NEGLIGIBLE, judged, within_noise
 from .._numerics.arrays import epsilon, root
-from .._select.criteria import Candidate, Criterion, Fixed, charge_for_term, slic
+from .._runtime.modes import on_host, xp
+from .._runtime.programs import program, staged
 from .._select.least_squares import norms
-from .._select.prior import Prior
-from .._select.regression import NEGLIGIBLE, Fit, Rivals, Rows
-from .._select.search import AbstractSearch
+from .._select.moves import Rivals
+from .._select.prior import Task
+from .._select.regression import Rows, Selection
+from .._select.result import Fit
 from .correction import Correction, correct, residuals
 from .system import System
 from .twins import with_twins
 from .weak import Columns
 
-# The most that a term is charged in each pass, as a χ². The first pass only has to show which terms
-# carry the noise, so it is generous. After it, noise that grows with the field, which whitening by
-# frequency does not undo, can still give a wrong term several times the usual χ².
-_CHARGES = (10.0, 80.0, 80.0)
-# What a term would be charged if the χ² could be taken at face value.
-_PLAIN_CHARGE = 20.0
-# The excess over the ghost's squared residual that chance and the choice of rows account for.
-_ADEQUATE_RATIO = 2.0
+# Factors on a term's charge, both fitted on the paper's five PDEs and the nine `others` of the
+# benchmark. The first step only has to show which terms carry the noise, so it is generous. After
+# it, noise that grows with the field, which whitening by frequency does not undo, can still give a
+# wrong term several times the usual χ².
+_FIRST_DISPERSION, _DISPERSION = 0.5, 4.0
+# The excess over the replica's squared residual that chance and the choice of rows account for.
+_LEEWAY = 2.0
 
 
-class _Pass(NamedTuple):
+class _Whitening(NamedTuple):
     """What one regression takes from the one before."""
 
     weights: Float[Array, " rows"]
     shift: Float[Array, "equations rows"]
-    adequate: Bool[Array, ""]
+    """What cancels the bias from noise in the columns."""
+    dispersion: Float[Array, ""]
 
 
-def fit_system(
-    system: System, prior: Prior, criterion: Criterion, search: AbstractSearch, method: str
-) -> Fit:
-    """One regression or, for "auto", several, each whitened and corrected by the one before."""
-    columns_at, units, worth = system.columns_at, system.units, system.worth
-    terms = len(units)
-    count = jnp.sum(worth * system.share) * jnp.sum(worth) / jnp.sum(worth**2)
-    weighted = lambda columns, weights: Columns(weights * columns.real, weights * columns.ghost)
+def _weighted(system: System, weights: Array, parameters: Array) -> Columns:
+    return Columns(*(weights * part for part in system.columns_at(parameters)))
 
-    # Searches by threshold must see the coefficients in the user's units.
-    left, right = units[0] / units[0, 0], 1 / units[:, 0]
 
-    def regress(weights: Array, shift: ArrayLike, criterion: Criterion) -> Fit:
-        def rows_at(parameters: Array) -> Rows:
-            real, ghost = weighted(columns_at(parameters), weights)
-            blur = _lengths(ghost[:terms]) / norms(real[:terms])
-            # Sums against modes are exact to about 1e-6. What limits clean data is its own solver.
-            floor = NEGLIGIBLE * _lengths(real[terms:])
-            targets = (real[terms:] - shift) * left[:, None]
-            return Rows(real[:terms] * right[:, None], targets, count, floor * left, blur)
+def _target_units(system: System) -> Float[Array, " equations"]:
+    """Searches by threshold must see the coefficients in the user's units."""
+    return system.units[0] / system.units[0, 0]
 
-        fit = prior.regress(rows_at, system.bounds, criterion, search)
-        ghost = weights * columns_at(fit.parameters).ghost
-        expected = _lengths(residuals(ghost, (fit.coefficients / units).T))
-        return fit.judged(_ADEQUATE_RATIO**0.5 * expected * left)
 
-    def correction(fit: Fit, weights: Array) -> Correction:
-        free = (fit.coefficients.T != 0) & jnp.asarray(prior.allowed)
-        columns = weighted(columns_at(fit.parameters), weights)
-        return correct(columns, (fit.coefficients / units).T, free)
+def _rows(system: System, whitening: _Whitening, parameters: Array) -> Rows:
+    real, replica = _weighted(system, whitening.weights, parameters)
+    terms, left = len(system.units), _target_units(system)
+    return Rows(
+        columns=real[:terms] / system.units[:, :1],
+        targets=(real[terms:] - whitening.shift) * left[:, None],
+        count=system.count,
+        # Sums against modes are exact to about 1e-6. What limits clean data is its own solver.
+        floor=NEGLIGIBLE * _lengths(real[terms:]) * left,
+        column_noise=_lengths(replica[:terms]) / norms(real[:terms]),
+    )
 
-    def one_pass(before: _Pass, step: tuple[Array, Array]) -> tuple[_Pass, tuple[Fit, Array]]:
-        charge, last = step
-        # A χ² means nothing if the residual is more than noise, and then the criterion stands.
-        charge = jnp.where(last & ~before.adequate, jnp.inf, charge)
-        fit = regress(before.weights, before.shift, _capped(criterion, charge))
-        variances = system.variances(columns_at(fit.parameters).ghost)
-        weights = _whitening(variances, (fit.coefficients / units).T, worth)
-        after = _Pass(weights, correction(fit, weights).shift, jnp.all(fit.adequate))
-        return after, (fit, before.weights)
 
-    weights = root(worth / system.rolloff)
-    if method == "auto":
-        first = _Pass(
-            weights, jnp.zeros((units.shape[1], len(worth)), worth.dtype), jnp.array(True)
-        )
-        last = jnp.arange(len(_CHARGES)) == len(_CHARGES) - 1
-        passes = jax.lax.scan(one_pass, first, (jnp.array(_CHARGES, worth.dtype), last))[1]
-        fit, weights = jax.tree.map(lambda each: each[-1], passes)
-        fit = _with_doubts(fit, _capped(criterion, _CHARGES[-1]))
-    else:
-        fit = regress(weights, 0.0, criterion)
-    views = [
-        weighted(columns_at(fit.parameters), w) for w in (weights, root(worth) / system.rolloff)
-    ]
-    fit = with_twins(fit, views[0], views[1], prior.degrees)
-    if method == "paper":
-        return fit
-    coefficients, inflation, _ = correction(fit, weights)
+def _corrected(system: System, weights: Array, fit: Fit, allowed: Array) -> Correction:
+    columns = _weighted(system, weights, fit.parameters)
+    return correct(columns, (fit.coefficients / system.units).T, fit.support & allowed)
+
+
+@program
+def _first(system: System) -> _Whitening:
+    weights = root(system.worth / system.rolloff)
+    shift = jnp.zeros((system.units.shape[1], len(weights)), weights.dtype)
+    return _Whitening(weights, shift, jnp.asarray(_FIRST_DISPERSION, weights.dtype))
+
+
+@program
+def _explained(system: System, weights: Array, fit: Fit) -> Bool[Array, " equations"]:
+    replica = _weighted(system, weights, fit.parameters).replica
+    expected = _lengths(residuals(replica, (fit.coefficients / system.units).T))
+    return within_noise((fit.residual / (expected * _target_units(system))) ** 2, _LEEWAY)
+
+
+@program
+def _following(system: System, fit: Fit, allowed: Array) -> _Whitening:
+    variances = system.variances(system.columns_at(fit.parameters).replica)
+    weights = _whitening(variances, (fit.coefficients / system.units).T, system.worth)
+    shift = _corrected(system, weights, fit, allowed).shift
+    return _Whitening(weights, shift, jnp.asarray(_DISPERSION, weights.dtype))
+
+
+@program
+def _unbiased(system: System, weights: Array, fit: Fit, allowed: Array) -> Fit:
+    coefficients, inflation, _ = _corrected(system, weights, fit, allowed)
     return fit.replace(
-        coefficients=jnp.where(inflation.T > 0, coefficients.T * units, fit.coefficients),
+        coefficients=jnp.where(inflation.T > 0, coefficients.T * system.units, fit.coefficients),
         standard_errors=fit.standard_errors * inflation.T,
     )
+
+
+@program
+def _with_twins(system: System, weights: Array, fit: Fit, degrees: Array) -> Fit:
+    smoothest = root(system.worth) / system.rolloff
+    views = (_weighted(system, each, fit.parameters) for each in (weights, smoothest))
+    return with_twins(fit, *views, degrees)
+
+
+class ReplicaLineariser(AbstractLineariser):
+    """Whitens the rows, and corrects them for noise in the columns, by a replica of the noise."""
+
+    system: System
+    task: Task
+    corrects: bool = eqx.field(static=True)
+
+    def linearise(self, state: tuple, levels: None) -> tuple[_Whitening, Weighing]:
+        count, dispersion = on_host((self.system.count, state[0].dispersion))
+        return state[0], Weighing(count, dispersion=dispersion)
+
+    def regress(self, whitening: _Whitening, selection: Selection | None = None) -> Fit:
+        fit = self.task.regress(jax.tree_util.Partial(_rows, self.system, whitening), selection)
+        return judged(fit, on_host(_explained(self.system, whitening.weights, fit)))
+
+    def unbiased(self, weights: Array, fit: Fit) -> Fit:
+        allowed = self.task.prior.allowed
+        return on_host(_unbiased(self.system, weights, fit, allowed)) if self.corrects else fit
+
+    def solve(
+        self, state: tuple, levels: None, rows: _Whitening, selection: Selection
+    ) -> tuple[tuple, Report]:
+        """The state is the whitening for the next step, and the weights that this one used."""
+        fit = self.regress(rows, selection)
+        following = _following(self.system, fit, self.task.prior.allowed)
+        steady = on_host(rows.dispersion) == _DISPERSION
+        return (following, rows.weights), Report.of(self.unbiased(rows.weights, fit), steady)
+
+
+@staged(static=("method",))
+def fit_system(system: System, task: Task, method: str) -> Fit:
+    """One regression or, for "auto", several, each whitened and corrected by the one before."""
+    lineariser, first = ReplicaLineariser(system, task, method != "paper"), _first(system)
+    if method == "auto":
+        parameters = xp.zeros(len(task.basis.bounds), first.weights.dtype)
+        start = Start((first, first.weights), Fit.blank(*system.units.shape, parameters))
+        fit, (_, weights), held, charges = run_loop(lineariser, task, start)
+        fit = _with_doubts(fit, charges.T, ~held)
+    else:
+        weights = first.weights
+        fit = lineariser.unbiased(weights, lineariser.regress(first))
+    fit = on_host(_with_twins(system, weights, fit, task.prior.degrees))
+    return fit.failing_unless(on_host(system.finite))
 
 
 def _lengths(rows: Float[Array, "k rows"]) -> Float[Array, " k"]:
     return jnp.linalg.norm(jax.lax.stop_gradient(rows), axis=1)
 
 
-def _capped(criterion: Criterion, charge: ArrayLike) -> Criterion:
-    """SLIC with its charge for term k, n · log((k + 1) / k), held to at most `charge`.
+def _with_doubts(fit: Fit, charges: Array, by_evidence: Array) -> Fit:
+    """Bring closer the rivals that only the allowance for an overstated χ² keeps out.
 
-    SLIC wants each term to explain a fixed share of what is left. With thousands of rows that
-    drops weak terms, and terms that only work together, however firm the evidence for them. The
-    other criteria charge far less, and are left as they are.
+    If the χ² is not overstated, a term short of its charge may be real, and if it is, a substitute
+    is closer than it seems. The data cannot say which.
     """
-    if criterion != Fixed(slic):
-        return criterion
-
-    def score(candidate: Candidate) -> Array:
-        knee = jnp.clip(candidate.n / charge, 1, candidate.k)
-        linear = jnp.minimum(charge, candidate.n) * (knee - 1)
-        return slic(candidate) - candidate.n * jnp.log(knee) + linear
-
-    return score
-
-
-def _with_doubts(fit: Fit, criterion: Criterion) -> Fit:
-    """Bring closer the rivals that only the high charge of the last pass keeps out.
-
-    That charge allows for a χ² that is overstated. If it is not, a term short of it may be real,
-    and if it is, a substitute is closer than it seems. The data cannot say which.
-    """
-    chosen = fit.coefficients != 0
-    size = jnp.sum(chosen, axis=0).astype(fit.rows.dtype)
-    charge = jnp.maximum(
-        fit.adequate * charge_for_term(criterion, size + 1, fit.rows), _PLAIN_CHARGE
-    )
-    toggle, swap = fit.rivals.toggle, fit.rivals.swap
-    toggle = jnp.where(chosen, toggle, jnp.maximum(toggle - charge + _PLAIN_CHARGE, 0))
-    return fit.replace(rivals=Rivals(toggle, swap * _PLAIN_CHARGE / charge, fit.rivals.substitute))
+    toggle, swap, substitute = fit.rivals
+    doubted = by_evidence & (fit.coefficients == 0)
+    toggle = xp.where(doubted, xp.maximum(toggle - charges * (1 - 1 / _DISPERSION), 0), toggle)
+    swap = xp.where(by_evidence, swap / _DISPERSION, swap)
+    return fit.replace(rivals=Rivals(toggle, swap, substitute))
 
 
 def _whitening(

@@ -12,7 +12,7 @@ _FURTHEST = 3
 _ORDER = 3
 
 
-def ghost_gain(missing: float) -> float:
+def replica_gain(missing: float) -> float:
     """How much filling this share of the cells raises slow noise over fast noise.
 
     A filled cell takes (1, −6, 15, 15, −6, 1) / 20 of its neighbours. That sums to 1 at low

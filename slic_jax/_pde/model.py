@@ -11,7 +11,8 @@ from jaxtyping import Array, ArrayLike, Float
 from .._data import arguments
 from .._data.times import increasing_times, seconds
 from .._model.model import Model
-from .._runtime.precision import is_traced, namespace, precision_for, program
+from .._runtime.precision import is_traced, namespace, precision_for
+from .._runtime.programs import program
 from .._terms.basis import Basis
 from .reading import SPACE, channels_of, on_grid
 from .right_side import Equations, finite, spectral

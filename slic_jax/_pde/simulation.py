@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from .._numerics.arrays import magnitude
 from .._numerics.integration import integrate
-from .._runtime.precision import program
+from .._runtime.programs import program
 from .right_side import Equations, spectral
 from .stepping import FourierIMEX
 

@@ -14,7 +14,7 @@ from .._terms.basis import Basis
 from .._terms.expression import Symbol, product, symbols
 from .._terms.scope import Term
 from .record import Stack, axis_names
-from .weak import Columns, WeakForm, derivative_counts
+from .weak import Columns, PieceForm, derivative_counts
 
 Tree = TypeVar("Tree")
 
@@ -23,9 +23,9 @@ class Projector(eqx.Module):
     """Makes columns over every piece's rows: the library's terms, and then the left sides."""
 
     stacks: Sequence[Stack]
-    forms: Sequence[WeakForm]
-    ghost_gain: float
-    """The size of the noise in the rows over that in the ghosts: one unless holes were filled."""
+    forms: Sequence[PieceForm]
+    replica_gain: float
+    """The size of the noise in the rows over that in the replicas: one unless holes were filled."""
     basis: Basis = eqx.field(static=True)
     terms: tuple[Term, ...] = eqx.field(static=True)
 
@@ -35,7 +35,9 @@ class Projector(eqx.Module):
     ) -> "Projector":
         pieces = sum(len(stack.pieces.values) for stack in stacks)
         forms = [
-            _each(lambda piece, s=stack: WeakForm.of(piece, s, fields, pieces, paper), stack.pieces)
+            _each(
+                lambda piece, s=stack: PieceForm.of(piece, s, fields, pieces, paper), stack.pieces
+            )
             for stack in stacks
         ]
         names = basis.scope.variables[:fields]
@@ -51,7 +53,7 @@ class Projector(eqx.Module):
         """The unit of each axis. It cancels from the results, so it carries no gradient."""
         return jax.lax.stop_gradient(self.stacks[0].pieces.steps[0])
 
-    def gather(self, rows_of: Callable[[WeakForm, Stack], Tree]) -> Tree:
+    def gather(self, rows_of: Callable[[PieceForm, Stack], Tree]) -> Tree:
         """Join what `rows_of` gives for each piece along the last axis."""
         parts = [
             _each(lambda form, s=stack: rows_of(form, s), forms)
@@ -64,10 +66,10 @@ class Projector(eqx.Module):
         named = {p.name: value for p, value in zip(self.basis.parameters, parameters)}
         terms = [self.terms[i] for i in chosen]
 
-        def rows_of(form: WeakForm, stack: Stack) -> Columns:
+        def rows_of(form: PieceForm, stack: Stack) -> Columns:
             factor = jnp.prod((self.steps / form.piece.steps) ** self.derivatives[chosen], axis=1)
-            real, ghost = form.columns(terms, self.basis, stack, named)
-            return Columns(real * factor[:, None], ghost * self.ghost_gain * factor[:, None])
+            real, replica = form.columns(terms, self.basis, stack, named)
+            return Columns(real * factor[:, None], replica * self.replica_gain * factor[:, None])
 
         return self.gather(rows_of)
 
@@ -82,9 +84,10 @@ class System(eqx.Module):
     """What turns a coefficient of these columns into the user's."""
     gains: Float[Array, "columns rows"]
     worth: Float[Array, " rows"]
-    share: Float[Array, " rows"]
     rolloff: Float[Array, " rows"]
-    """These four are as in `Windows`."""
+    """These three are as in `Windows`."""
+    count: Float[Array, ""]
+    """The number of independent rows."""
     finite: Bool[Array, ""]
     projector: Projector | None
     """Kept only if some terms hold parameters."""
@@ -100,23 +103,23 @@ class System(eqx.Module):
         groups = [np.flatnonzero(flags) for flags in (~timed, timed) if flags.any()]
         place = np.argsort(np.concatenate(groups))
         parts = [projector(group, middle) for group in groups]
-        real, ghost = jax.tree.map(lambda *xs: jnp.concatenate(xs)[place], *parts)
+        real, replica = jax.tree.map(lambda *xs: jnp.concatenate(xs)[place], *parts)
         sizes = magnitude(jnp.where(jnp.isfinite(real), real, 0))
         scales = sizes / jnp.prod(projector.steps**derivatives, axis=1)
         describe = lambda w: (w.gains(derivatives), w.worth, w.share, w.rolloff)
+        gains, worth, share, rolloff = projector.gather(lambda form, _: describe(form.windows))
         return System(
-            Columns(real / sizes[:, None], ghost / sizes[:, None]),
+            Columns(real / sizes[:, None], replica / sizes[:, None]),
             sizes,
             scales[len(basis.terms) :] / scales[: len(basis.terms), None],
-            *projector.gather(lambda form, _: describe(form.windows)),
+            gains,
+            worth,
+            rolloff,
+            jnp.sum(worth * share) * jnp.sum(worth) / jnp.sum(worth**2),
             jnp.stack([jnp.isfinite(each.pieces.values).all() for each in projector.stacks]).all(),
             projector if basis.parameters else None,
             tuple(forms.windows.worth.shape for forms in projector.forms),
         )
-
-    @property
-    def bounds(self) -> tuple[tuple[float, float], ...]:
-        return () if self.projector is None else self.projector.basis.bounds
 
     def columns_at(self, parameters: Float[Array, " parameters"]) -> Columns:
         """Only the terms that hold a parameter are projected again."""
@@ -128,10 +131,10 @@ class System(eqx.Module):
         replace = lambda old, new: old.at[chosen].set(new / self.sizes[chosen, None])
         return jax.tree.map(replace, self.columns, self.projector(chosen, parameters))
 
-    def variances(self, ghosts: Float[Array, "columns rows"]) -> Float[Array, "columns rows"]:
-        """The variance of each column's noise: its shape from the windows, its size from ghosts."""
+    def variances(self, replicas: Float[Array, "columns rows"]) -> Float[Array, "columns rows"]:
+        """The variance of each column's noise: its shape from the windows, its size from replicas."""
         ends = np.cumsum([pieces * rows for pieces, rows in self.layout])[:-1]
-        blocks = jnp.split(divide(ghosts**2, self.gains), ends, axis=1)
+        blocks = jnp.split(divide(replicas**2, self.gains), ends, axis=1)
         levels = [
             jnp.repeat(jnp.mean(block.reshape(-1, *shape), axis=2), shape[1], axis=1)
             for block, shape in zip(blocks, self.layout)

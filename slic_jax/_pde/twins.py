@@ -5,12 +5,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._select.least_squares import norms
-from .._select.regression import Fit
+from .._select.result import Fit
 from .weak import Columns
 
 # Twins must also be this alike, as a squared cosine, or any column of pure noise would be one.
 _ALIKE = 0.9
-# The excess of their squared difference over that of their ghosts that chance accounts for.
+# The excess of their squared difference over that of their replicas that chance accounts for.
 _CHANCE = 3.0
 
 
@@ -40,9 +40,9 @@ def _compare(
     columns: Columns, terms: int
 ) -> tuple[Float[Array, "terms terms"], Bool[Array, "terms terms"]]:
     """The cosine between columns a and b, and whether b less its projection on a is only noise."""
-    real, ghost = (jax.lax.stop_gradient(part[:terms]) for part in columns)
-    real, ghost = real / norms(real)[:, None], ghost / norms(real)[:, None]
-    cosines, noise = real @ real.T, ghost @ ghost.T
+    real, replica = (jax.lax.stop_gradient(part[:terms]) for part in columns)
+    real, replica = real / norms(real)[:, None], replica / norms(real)[:, None]
+    cosines, noise = real @ real.T, replica @ replica.T
     own = jnp.diagonal(noise)
     expected = own - 2 * cosines * noise + cosines**2 * own[:, None]
     return cosines, 1 - cosines**2 < _CHANCE * expected

@@ -15,7 +15,7 @@ from .._numerics.smoothing import smooth_channels
 from .._terms.basis import Basis
 from .._terms.expression import Product, interpret, symbols
 from .._terms.scope import Term
-from .denoising import denoise, ghost
+from .denoising import denoise, replica
 from .record import Piece, Stack, axis_names
 from .windows import Windows, fitted_windows, paper_windows
 
@@ -26,7 +26,7 @@ _LEAST_ROWS_PER_PIECE = 64
 
 class Columns(NamedTuple):
     real: Float[Array, "terms rows"]
-    ghost: Float[Array, "terms rows"]
+    replica: Float[Array, "terms rows"]
     """An independent draw of the noise in `real`."""
 
 
@@ -34,7 +34,7 @@ def derivative_counts(terms: Sequence[Term], letters: str) -> Int[np.ndarray, "t
     return np.array([[term.derivative.count(letter) for letter in letters] for term in terms])
 
 
-class WeakForm(eqx.Module):
+class PieceForm(eqx.Module):
     """One piece, split into a smooth part and noise, with its test functions."""
 
     piece: Piece
@@ -44,13 +44,13 @@ class WeakForm(eqx.Module):
     paper: bool = eqx.field(static=True)
 
     @staticmethod
-    def of(piece: Piece, stack: Stack, fields: int, pieces: int, paper: bool) -> "WeakForm":
+    def of(piece: Piece, stack: Stack, fields: int, pieces: int, paper: bool) -> "PieceForm":
         """The form of one piece of `stack`, when so many `pieces` share the rows."""
         rows = max((_PAPER_ROWS if paper else _ROWS) // pieces, _LEAST_ROWS_PER_PIECE)
         if paper:
             smooth = smooth_channels(piece.values, order=2)
             windows = paper_windows(smooth[:fields], stack.tables, rows)
-            return WeakForm(
+            return PieceForm(
                 piece,
                 piece.values - smooth,
                 jnp.ones_like(smooth, shape=len(smooth)),
@@ -61,7 +61,7 @@ class WeakForm(eqx.Module):
         noise, stretch, ratios = jax.lax.map(
             lambda channel: denoise(channel, cosines), piece.values
         )
-        return WeakForm(
+        return PieceForm(
             piece, noise, stretch, fitted_windows(ratios[:fields], stack.tables, rows), paper
         )
 
@@ -100,7 +100,7 @@ class WeakForm(eqx.Module):
     def _expanded(
         self, product: Product, basis: Basis, stack: Stack, parameters: Mapping[str, Array]
     ) -> Float[Array, "2 *grid"]:
-        """A product f, as f(z) + f′(z) · noise about the smooth fields z, and its ghost.
+        """A product f, as f(z) + f′(z) · noise about the smooth fields z, and its replica.
 
         Noise enters f(u) with a bias, σ² f″ / 2. The expansion's bias is (σ² − ⟨noise²⟩) f″ / 2,
         which stretching the noise to its full variance removes. It also puts back, to first order,
@@ -132,4 +132,4 @@ class WeakForm(eqx.Module):
         # A term such as sqrt(u) has no slope at zero.
         change = lambda noise: jnp.nan_to_num(slope(noise), posinf=0, neginf=0)
         real = value if self.paper else value + change(noise)
-        return jnp.stack([real, change({name: ghost(self.noise[i]) for name, i in used.items()})])
+        return jnp.stack([real, change({name: replica(self.noise[i]) for name, i in used.items()})])

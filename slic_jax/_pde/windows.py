@@ -108,14 +108,14 @@ def paper_windows(
     highest = [len(table.modes) - 1 for table in tables]  # pyright: ignore
     power = max(_PAPER_POWER, max(highest) + 2)
 
-    def kernel(half_width: Array, n: int, derivative: int = 0) -> Array:
+    def window(half_width: Array, n: int, derivative: int = 0) -> Array:
         width = jnp.minimum(half_width, n // 3)
         taps = (-1) ** derivative * bump(width, reach, power, derivative)
         return taps / jnp.sum(bump(width, reach, power))
 
     def tests(half_width: Array, axis: int, derivative: int) -> Array:
         n, regridding = shape[axis], tables[axis].regridding
-        matrix = sliding(kernel(half_width, n, derivative), n, jnp.asarray(centres[axis])).T
+        matrix = sliding(window(half_width, n, derivative), n, jnp.asarray(centres[axis])).T
         return matrix if regridding is None else matrix @ regridding
 
     def inside(half_width: Array) -> Array:
@@ -140,6 +140,6 @@ def paper_windows(
         ),
         jnp.indices(tuple(map(len, centres))).reshape(len(shape), -1),
         worth,
-        worth * math.prod(independent_share(kernel(half_width, n), stride) for n in shape),
+        worth * math.prod(independent_share(window(half_width, n), stride) for n in shape),
         jnp.ones_like(worth),
     )

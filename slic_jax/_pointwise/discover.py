@@ -10,6 +10,7 @@ from .._data.reading import Measurements, read
 from .._runtime.precision import precision_for
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, basis_and_prior
+from .._select.prior import Task
 from .._select.search import AbstractSearch, BestSubset
 from .._terms.library import Polynomial
 from .fitting import Points, fit_points, paired
@@ -31,7 +32,8 @@ def _discover(
     basis, prior = basis_and_prior(library, data.scope(), equations, **knowledge)
     options = arguments.selection(criterion, search)
     with precision_for(points, search, basis.captured()) as precision:
-        fit, _, repairs = fit_points(*precision.cast((points, basis, prior)), *options)
+        task = Task(basis.anonymous, precision.cast(prior), *options)
+        fit, _, repairs = fit_points(precision.cast(points), task)
         require_success(fit, basis, data)
         left_sides = tuple(names[-1] for names in equations)
         return precision.hand_back(kind(fit, basis, left_sides, data.remarks, repairs, data.names))

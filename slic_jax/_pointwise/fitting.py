@@ -1,28 +1,29 @@
 """Regression with one row for each sample."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from .._data.layouts import column_names, split_runs, table
 from .._data.mending import Repairs
 from .._data.reading import Measurements
 from .._data.record import Run, padded_length
-from .._numerics.arrays import divide, magnitude, root
-from .._runtime.precision import namespace, program
-from .._select.criteria import Criterion
-from .._select.prior import Prior
-from .._select.regression import NEGLIGIBLE, Fit, Rows
-from .._select.search import AbstractSearch
+from .._noise.adequacy import dependence, judged
+from .._numerics.arrays import magnitude, root
+from .._runtime.modes import on_host, stop_gradient
+from .._runtime.precision import namespace
+from .._runtime.programs import program, staged
+from .._select.prior import Task
+from .._select.regression import Rows
+from .._select.result import Fit
 from .._terms.basis import Basis
 
 
-class Points(eqx.Module):
+class Points(NamedTuple):
     """Samples and their targets, padded with rows of no weight."""
 
     variables: Float[Array, "variables n"]
@@ -71,41 +72,42 @@ def paired(data: Measurements, y: Any, argument: str, columns: int | None = None
     return Points.of(data.runs, targets)
 
 
-def _patternless(
-    residuals: Float[Array, "equations n"], keys: Float[Array, "keys n"], used: Bool[Array, " n"]
-) -> Array:
-    """Whether neighbours along every key have unrelated residuals, as they do for pure noise."""
-    order = jnp.argsort(jnp.where(used, keys, jnp.inf), axis=1)
-    neighbours = (residuals * used / magnitude(residuals * used)[:, None])[:, order]
-    products = neighbours[..., 1:] * neighbours[..., :-1]
-    # The sum of products, in its own standard deviations, stands unequal noise levels.
-    significance = divide(jnp.sum(products, axis=-1), root(jnp.sum(products**2, axis=-1)))
-    return jnp.all(significance < 3.5, axis=1)
-
-
 @program
-def fit_points(
-    points: Points, basis: Basis, prior: Prior, criterion: Criterion, search: AbstractSearch
-) -> tuple[Fit, Float[Array, " variables"], Repairs]:
-    """The fit, the size of each variable, and a count of the samples dropped for missing cells."""
+def _usable(points: Points) -> tuple[Points, Float[Array, " variables"], Repairs]:
+    """The points without missing cells, each variable's size, and a count of those dropped."""
     complete = ~jnp.any(jnp.isnan(jnp.concatenate([points.variables, points.targets])), axis=0)
     used = complete & (points.weights > 0)
     # Unused rows repeat a used one, where the library is known to be finite.
-    variables, times, targets = (
-        jnp.where(used, values, values[..., jnp.argmax(used), None])
-        for values in (points.variables, points.times, points.targets)
-    )
-    scale = root(points.weights) * used
-    named = {"t": times} | dict(zip(basis.scope.variables, variables))
-    count = jnp.sum(used, dtype=scale.dtype)
-    rows_at = lambda parameters: Rows(
-        scale * basis.evaluate(named, parameters), scale * targets, count
-    )
-    fit = prior.regress(rows_at, basis.bounds, criterion, search)
-    rows = rows_at(fit.parameters)
-    residuals = jax.lax.stop_gradient(rows.targets - fit.coefficients.T @ rows.columns)
-    keys = jax.lax.stop_gradient(jnp.concatenate([variables, times[None]]))
-    fit = fit.replace(adequate=_patternless(residuals, keys, used) | (fit.unexplained < NEGLIGIBLE))
-    none = jnp.zeros((), jnp.int32)
+    filled = (jnp.where(used, each, each[..., jnp.argmax(used), None]) for each in points[:3])
+    usable, none = Points(*filled, points.weights * used), jnp.zeros((), jnp.int32)
     dropped = jnp.sum(~complete & (points.weights > 0), dtype=jnp.int32)
-    return fit.failing_unless(count >= 3), magnitude(variables), Repairs(none, none, dropped)
+    return usable, magnitude(usable.variables), Repairs(none, none, dropped)
+
+
+def _rows(points: Points, basis: Basis, parameters: Array) -> Rows:
+    named = {"t": points.times} | dict(zip(basis.scope.variables, points.variables))
+    scale = root(points.weights)
+    return Rows(
+        scale * basis.evaluate(named, parameters), scale * points.targets, jnp.sum(scale > 0)
+    )
+
+
+@program
+def _dependence(points: Points, basis: Basis, coefficients: Array, parameters: Array) -> Array:
+    """Of neighbours in time and along each variable, whose residuals pure noise leaves unrelated."""
+    rows = _rows(points, basis, parameters)
+    residuals = rows.targets - coefficients.T @ rows.columns
+    keys = jnp.concatenate([points.variables, points.times[None]])
+    order = jnp.argsort(jnp.where(points.weights > 0, keys, jnp.inf), axis=1)
+    lines = (residuals / magnitude(residuals)[:, None])[:, order].swapaxes(0, 1)
+    return jnp.max(jax.vmap(lambda r: dependence([(r[:, 1:], r[:, :-1])]))(lines), axis=0)
+
+
+@staged
+def fit_points(points: Points, task: Task) -> tuple[Fit, Float[Array, " variables"], Repairs]:
+    """The fit, the size of each variable, and a count of the samples dropped for missing cells."""
+    points, scales, repairs = _usable(points)
+    fit = task.regress(jax.tree_util.Partial(_rows, points, task.basis))
+    law = stop_gradient((points, task.basis, fit.coefficients, fit.parameters))
+    fit = judged(fit, on_host(_dependence(*law)) == 1)
+    return fit.failing_unless(fit.rows >= 3), scales, repairs

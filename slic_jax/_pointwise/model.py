@@ -15,7 +15,8 @@ from .._data.layouts import signal
 from .._data.mending import Repairs
 from .._model.model import Model
 from .._numerics.arrays import explained_share
-from .._runtime.precision import precision_for, program
+from .._runtime.precision import precision_for
+from .._runtime.programs import program
 from .._terms.expression import symbols
 
 if TYPE_CHECKING:

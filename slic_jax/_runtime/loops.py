@@ -3,14 +3,38 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import equinox as eqx
 import jax
-import jax.core
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, ArrayLike, Bool
+
+from .derivatives import opened, precise_rule
+from .modes import Mode, mode
+from .programs import rehearsing
 
 State = TypeVar("State")
 _CACHED_NUMBERS = 2**18
+
+
+def repeat(
+    step: Callable[[State], State],
+    unfinished: Callable[[State], Bool[ArrayLike, ""]],
+    state: State,
+    limit: int,
+) -> State:
+    """Apply `step` while `unfinished(state)`, at most `limit` times. It has no reverse mode."""
+    if mode() is not Mode.HOST:
+        return jax.lax.while_loop(
+            lambda carry: (carry[0] < limit) & unfinished(carry[1]),
+            lambda carry: (carry[0] + 1, step(carry[1])),
+            (0, state),
+        )[1]
+    for _ in range(limit):
+        if not (rehearsing() or unfinished(state)):
+            break
+        state = step(state)
+        if rehearsing():
+            break
+    return state
 
 
 def iterate(
@@ -19,20 +43,19 @@ def iterate(
     state: State,
     limit: int,
 ) -> State:
-    """Apply `step` while `unfinished(state)`, at most `limit` times, differentiably.
+    """`repeat`, differentiably.
 
     The value comes from a `while_loop`, which a batch leaves as soon as its last member is done.
     Derivatives come from the same steps in a bounded `scan`, so they are exact for the iteration
     as it ran, converged or not. `unfinished` may read nothing but the state.
     """
-    captured, static = eqx.partition(eqx.filter_closure_convert(step, state), eqx.is_array)
-
-    def advance(state: State, captured: Any) -> State:
-        return eqx.combine(captured, static)(state)
+    if mode() is not Mode.TRACED:
+        return repeat(step, unfinished, state, limit)
+    advance, captured = opened(step, state)
 
     def bounded(state: State, captured: Any) -> State:
         def maybe(state: State, _: None) -> tuple[State, None]:
-            return jax.lax.cond(unfinished(state), advance, lambda s, _: s, state, captured), None
+            return jax.lax.cond(unfinished(state), advance, lambda _, s: s, captured, state), None
 
         # Recomputing a single step would save no memory, and would compile it once more.
         body = jax.checkpoint(maybe) if limit > 1 else maybe  # pyright: ignore
@@ -40,23 +63,26 @@ def iterate(
 
     @jax.custom_jvp
     def run(state: State, captured: Any) -> State:
-        return jax.lax.while_loop(
-            lambda carry: (carry[0] < limit) & unfinished(carry[1]),
-            lambda carry: (carry[0] + 1, advance(carry[1], captured)),
-            (0, state),
-        )[1]
+        return repeat(lambda state: advance(captured, state), unfinished, state, limit)
 
-    run.defjvp(lambda primals, tangents: jax.jvp(bounded, primals, tangents))
+    run.defjvp(precise_rule(lambda primals, tangents: jax.jvp(bounded, primals, tangents)))
     return run(state, captured)
 
 
-def only_if(needed: Bool[Array, ""], step: Callable[[State], State], state: State) -> State:
-    """Apply `step` if `needed`. With concrete data a step that is not needed is never compiled."""
-    if isinstance(needed, jax.core.Tracer):
-        # Under `vmap` a `cond` would always run the step; a loop runs it only if a member needs it.
-        once = lambda carry: (jnp.zeros_like(needed), step(carry[1]))
-        return iterate(once, lambda carry: carry[0], (needed, state), 1)[1]
-    return step(state) if needed else state
+def only_if(needed: Bool[ArrayLike, ""], step: Callable[[State], State], state: State) -> State:
+    """Apply `step` if `needed`. On the host a step that is not needed is never compiled."""
+    if mode() is Mode.HOST:
+        return step(state) if needed else state
+    # Under `vmap` a `cond` would always run the step; a loop runs it only if a member needs it.
+    once = lambda carry: (jnp.zeros_like(needed), step(carry[1]))
+    return iterate(once, lambda carry: carry[0], (jnp.asarray(needed), state), 1)[1]
+
+
+def pick(condition: Bool[ArrayLike, ""], chosen: State, otherwise: State) -> State:
+    """One of two pytrees."""
+    if mode() is Mode.HOST:
+        return chosen if condition else otherwise
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)
 
 
 def map_in_cache(function: Callable[..., Array], stacks: Sequence[Array], numbers: int) -> Array:
@@ -67,8 +93,3 @@ def map_in_cache(function: Callable[..., Array], stacks: Sequence[Array], number
     # Whole groups spare `lax.map` a second program for the remainder.
     padded = [jnp.pad(x, [(0, -count % group)] + [(0, 0)] * (x.ndim - 1)) for x in stacks]
     return jax.lax.map(lambda each: function(*each), padded, batch_size=group)[:count]
-
-
-def select(condition: Bool[Array, "..."], chosen: State, otherwise: State) -> State:
-    """`jnp.where` over whole pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

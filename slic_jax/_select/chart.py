@@ -1,7 +1,5 @@
 """Which terms each parameter enters, and how fast it changes them across its bounds."""
 
-from collections.abc import Callable
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,9 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import divide, root
 from .least_squares import norms, tolerance
-from .regression import Rows
-
-RowsAt = Callable[[Float[Array, " parameters"]], Rows]
+from .regression import RowsAt
 
 # Probes crowd towards the bounds, where a rate or a half-saturation constant acts fastest.
 _PROBES = np.sin(np.linspace(0, np.pi / 2, 13)) ** 2

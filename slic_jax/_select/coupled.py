@@ -1,102 +1,136 @@
-"""The regression that remains when whitening has coupled the equations into one."""
+"""The regression that remains when whitening has coupled the equations into one.
+
+Its columns are each equation's terms in turn, then the constants, then padding.
+"""
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from .._numerics.arrays import inner_products, root
-from .._numerics.lapack import triangularise
+from .._numerics.lapack import lower_inverse, triangularise
+from .._runtime.loops import only_if, pick
+from .._runtime.modes import on_host, stop_gradient, xp
+from .._runtime.programs import program
 from .least_squares import Factor, Subset, refit
-from .regression import Rivals, Rows
-from .search import BestSubset, Rules, Summary, descend, neighbour_scores
+from .moves import Rivals, Standing, descend
+from .regression import Reduced, Rows, Selection, run_search, widened
+from .score import Rules
+from .search import BestSubset, Chosen
 
-# Fixed signs that stand in for white noise, to measure what pure noise would look like.
-_PROBES = np.random.default_rng(0).choice([-1.0, 1.0], (4, 4099))
+# The assumed variances count for as much as this many rows of residual.
+_PRIOR_ROWS = 10
 
 
 class Solution(NamedTuple):
+    """The arrays over columns end before the padding, except for `dual`."""
+
     support: Bool[Array, " columns"]
-    change: Float[Array, " columns"]
+    coefficients: Float[Array, " columns"]
     errors: Float[Array, " columns"]
     rivals: Rivals
-    residual: Float[Array, " rows"]
-    noise_residuals: Float[Array, "probes rows"]
-    """What the same terms leave of pure noise."""
+    dual: Float[Array, "width width"]
+    """Rows whose inner products give (ΘᵀΘ)⁻¹ for columns of unit length."""
 
 
-class _Evidence(eqx.Module):
-    """−2 log evidence: the χ² of the whitened residual, plus the charges of the terms."""
+@program
+def _descend(
+    reduced: Reduced, current: Array, support: Array, selection: Selection, terms: Int[Array, ""]
+) -> Standing:
+    # A residual keeps its digits. Adding the current model back on the small factor lets the search
+    # drop terms as well as add them.
+    problem = reduced.factor.problems[0]
+    problem = problem.at[-1].add((current / reduced.factor.units[0]) @ problem[:-1])
+    score = jax.tree.map(lambda leaf: leaf[0], reduced.score(selection))
+    owners = jnp.arange(len(support)) // terms
+    return descend(problem, support, selection.rules, score, selection.search.most_moves, owners)
 
-    chi_squared_per_rss: Float[Array, ""]
 
-    def __call__(self, model: Summary) -> Array:
-        return self.chi_squared_per_rss * model.rss + model.cost
+@program(static=("equations", "width"))
+def _apart(
+    subset: Subset, count: Array, terms: Int[Array, ""], equations: int, width: int
+) -> Reduced:
+    """Each equation's own problem, when the others keep their terms and are refitted.
+
+    A column then keeps its part outside the whole model, and its part along the duals of the
+    equation's own terms.
+    """
+    place, identity = jnp.arange(width), jnp.eye(width, dtype=count.dtype)
+    real = place < terms
+
+    def alone(equation: Array) -> Array:
+        own = jnp.where(real, equation * terms + place, 0)
+        chosen = subset.support[own] & real
+        duals = jnp.concatenate([subset.dual[own] * chosen[:, None], identity * ~chosen], axis=1)
+        fitted = jnp.column_stack([subset.regressions[own][:, own], subset.coefficients[own]])
+        along = (lower_inverse(triangularise(duals)) @ (fitted * chosen[:, None])).T
+        vectors = jnp.concatenate([subset.outside[jnp.append(own, -1)], along], axis=1)
+        vectors *= jnp.append(real, True)[:, None]
+        # Padding has no part in the last block, so it gets its unit length there.
+        padding = jnp.pad(identity * ~real, ((0, 1), (len(subset.outside), 0)))
+        return triangularise(vectors + padding)
+
+    ones, zeros = jnp.ones(equations, count.dtype), jnp.zeros(width, count.dtype)
+    problems = jax.vmap(alone)(jnp.arange(equations))
+    factor = Factor(problems, zeros + 1, ones, terms)
+    return Reduced(factor, count, 0 * ones, zeros)
 
 
-def _choose(
-    problem: Float[Array, "columns+1 columns+1"],
-    support: Bool[Array, " columns"],
-    rules: Rules,
-    score: _Evidence,
-    shape: tuple[int, ...],
-) -> Bool[Array, " columns"]:
-    """Improve `support`.
+def solve_coupled(
+    reduced: Reduced,
+    rows: Rows | None,
+    current: Float[Array, " columns"],
+    support: Bool[Array, "equations terms"],
+    free: Bool[Array, " parameters"],
+    selection: Selection,
+) -> Solution:
+    """Choose and fit terms, given white rows whose one target is the `current` model's residual.
 
     Single moves cannot leave a wrong model that differs from the right one in several terms. So
     each equation is also searched afresh with the others held, and the better outcome is kept.
     """
-    equations, terms = shape
-    owner = jnp.arange(len(support)) // terms
-
-    def afresh(equation: Array) -> Array:
-        own = lambda columns: jax.lax.dynamic_slice_in_dim(columns, equation * terms, terms)
-        outside = Subset.of(problem, support & (owner != equation)).outside
-        alone = triangularise(jnp.concatenate([own(outside), outside[-1:]]))
-        return BestSubset().choose_one(alone, jax.tree.map(own, rules), score).support
-
-    fresh = jax.vmap(afresh)(jnp.arange(equations)).ravel()
-    starts = jnp.stack([support, jnp.concatenate([fresh, support[len(fresh) :]])])
-    found, scores = jax.lax.map(lambda start: descend(problem, start, rules, score), starts)
-    return found[jnp.argmin(scores)]
-
-
-def solve_coupled(
-    rows: Rows,
-    current: Float[Array, " columns"],
-    support: Bool[Array, " columns"],
-    rules: Rules,
-    shape: tuple[int, ...],
-) -> Solution:
-    """Choose and fit terms, given white `rows` whose one target is the `current` model's residual.
-
-    The leading columns belong to (equations, terms) of the given `shape`.
-    """
-    columns, target, factor = rows.columns, rows.targets[0], Factor.of(rows.columns, rows.targets)
-    # A residual keeps its digits. Adding the current model back on the small factor lets the search
-    # drop terms as well as add them.
-    problem = factor.problems[0]
-    problem = problem.at[-1].add(jax.lax.stop_gradient(current / factor.units[0]) @ problem[:-1])
-    # The fullest model's residual checks the assumed variances, as far as it has rows to spare.
-    spare, total = jnp.maximum(rows.count - jnp.sum(rules.allowed), 0), factor.target_norms[0] ** 2
-    dispersion = (total * problem[-1, -1] ** 2 + 10) / (spare + 10)
-    score = _Evidence(jax.lax.stop_gradient(total / dispersion))
-    subset = Subset.of(problem, _choose(problem, rules.enforce(support), rules, score, shape))
-    subsets = jax.tree.map(lambda leaf: leaf[None], subset)
-    change = refit(columns, rows.targets + current @ columns, factor, subsets)[0] - current
-
-    own = np.pad(np.arange(np.prod(shape)).reshape(shape), ((0, 0), (0, 1)), constant_values=-1)
-    probes = jnp.tile(jnp.asarray(_PROBES, target.dtype), -(-len(target) // _PROBES.shape[1]))
-    probes, unit_columns = probes[:, : len(target)], columns / factor.column_norms[:, None]
-    absorbed = inner_products(probes, unit_columns) @ subset.dual @ subset.dual.T @ unit_columns
-    return Solution(
-        support=subset.support,
-        change=change,
-        errors=root(subset.variances * dispersion) / factor.column_norms,
-        rivals=Rivals.of(neighbour_scores(subset, rules, score)[own[:, :, None], own[:, None, :]]),
-        residual=target - change @ columns,
-        noise_residuals=probes - jax.lax.stop_gradient(absorbed),
+    (equations, terms), width = support.shape, len(reduced.column_noise)
+    held = isinstance(selection.search, Chosen)
+    selection = stop_gradient(selection._replace(search=selection.search if held else BestSubset()))
+    rules, own_width, own = selection.rules, (width - len(free)) // equations, xp.int32(terms)
+    flat = lambda by_term, last: widened(xp.concatenate([by_term.ravel(), last]), width)
+    together = selection._replace(
+        rules=Rules(*map(flat, rules, (free, free, xp.zeros(len(free), current.dtype)))),
+        by_evidence=xp.ones(1, bool),
     )
+    start = widened(stop_gradient(current), width)
+    from_support = lambda support: _descend(
+        reduced, start, flat(rules.enforce(support), free), together, own
+    )
+    best = from_support(
+        selection.search.support if isinstance(selection.search, Chosen) else support
+    )
+    if not held:
+        apart = _apart(best.subset, reduced.count, own, equations, own_width)
+        each = selection._replace(by_evidence=xp.ones(equations, bool)).padded(own_width)
+        fresh, found = on_host((run_search(apart, each).support, best.subset.support))
+        fresh = fresh[:, :terms]
+
+        def contest(best: Standing) -> Standing:
+            other = from_support(fresh)
+            return pick(xp.less(other.score, best.score), other, best)
+
+        best = only_if(xp.any(fresh.ravel() != found[: fresh.size]), contest, best)
+
+    (subset, _, rivals), factor, count = on_host((best, reduced.factor, reduced.count))
+    coefficients = subset.coefficients * factor.units[0]
+    if rows is not None:
+        subsets = jax.tree.map(lambda leaf: leaf[None], subset)
+        coefficients = refit(rows.columns, rows.targets + current @ rows.columns, factor, subsets)[
+            0
+        ]
+    # The residual checks the assumed variances, as far as it has rows to spare.
+    spare = xp.maximum(count - subset.support.sum(), 0)
+    dispersion = (factor.target_norms[0] ** 2 * subset.rss + _PRIOR_ROWS) / (spare + _PRIOR_ROWS)
+    errors = xp.sqrt((subset.dual**2).sum(axis=1) * dispersion) / factor.column_norms
+    cut = lambda each: each[: len(current)]
+    return Solution(
+        cut(subset.support), cut(xp.where(subset.support, coefficients, 0)), cut(errors),
+        Rivals(*map(cut, rivals)), subset.dual,
+    )  # fmt: skip

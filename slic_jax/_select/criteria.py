@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax.scipy.special import digamma
 from jaxtyping import Array, Float, Int
 
+from .._runtime.programs import program
+
 
 class Candidate(NamedTuple):
     """What a criterion sees of a model. Fields are arrays, so write criteria with `jax.numpy`."""
@@ -48,6 +50,7 @@ class OneOf(eqx.Module):
         return jax.lax.select_n(self.index, *jnp.broadcast_arrays(*(f(c) for f in self.functions)))
 
 
+@program
 def charge_for_term(criterion: Criterion, k: Array, rows: Array) -> Array:
     """What `criterion` asks, as a χ², for going from `k` parameters to one more."""
     at = lambda k: criterion(Candidate(jnp.ones_like(k), k, rows, (k - 1) * jnp.log(rows)))

@@ -3,12 +3,13 @@
 Vectors lie along the last axis throughout: `columns[j]` is the library's column j.
 """
 
-import equinox as eqx
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from .._numerics.arrays import divide, epsilon, inner_products, log, magnitude, root
+from .._numerics.arrays import divide, epsilon, inner_products, log, magnitude, pad_to, root
 from .._numerics.lapack import lower_inverse, triangularise
 
 
@@ -24,7 +25,7 @@ def norms(vectors: Float[Array, "... n"]) -> Float[Array, "..."]:
     return jnp.where(length > 0, unit * length, 1)
 
 
-class Factor(eqx.Module):
+class Factor(NamedTuple):
     """The triangular factor of [Θ | Y], with every column scaled to unit length.
 
     A tiny ridge is part of it, so every subset has full rank. It carries no gradient.
@@ -34,23 +35,40 @@ class Factor(eqx.Module):
     """For each equation, the library's columns and then its target."""
     column_norms: Float[Array, " terms"]
     target_norms: Float[Array, " equations"]
+    terms: Int[Array, ""]
+    """How many of the columns are real. The rest are padding, orthogonal to everything."""
+
+    @staticmethod
+    def damping(ridge: float, like: Array) -> float:
+        return max(ridge, 100 * epsilon(like))
 
     @staticmethod
     def of(
         columns: Float[Array, "terms rows"],
         targets: Float[Array, "equations rows"],
         ridge: float = 1e-9,
+        width: int = 0,
     ) -> "Factor":
-        terms = len(columns)
+        """The factor, with the library padded to at least `width`."""
+        terms, extra = len(columns), max(width - len(columns), 0)
         vectors = jax.lax.stop_gradient(jnp.concatenate([columns, targets]))
         lengths = norms(vectors)
-        damping = max(ridge, 100 * epsilon(vectors)) * jnp.eye(len(vectors), dtype=vectors.dtype)
+        damping = Factor.damping(ridge, vectors) * jnp.eye(len(vectors), dtype=vectors.dtype)
         short = triangularise(jnp.concatenate([vectors / lengths[:, None], damping], axis=1))
         unexplained = jnp.linalg.norm(short[terms:, terms:], axis=1, keepdims=True)
-        reduced = jnp.concatenate([short[terms:, :terms], unexplained], axis=1)
-        library = jnp.broadcast_to(short[:terms, : terms + 1], (len(targets), terms, terms + 1))
-        problems = jnp.concatenate([library, reduced[:, None]], axis=1)
-        return Factor(problems, lengths[:terms], lengths[terms:])
+        reduced = jnp.concatenate([pad_to(short[terms:, :terms], terms + extra), unexplained], 1)
+        library = jnp.pad(short[:terms, :terms], ((0, extra), (0, extra + 1)))
+        library += (
+            jnp.eye(*library.shape, dtype=short.dtype)
+            * (jnp.arange(len(library)) >= terms)[:, None]
+        )
+        library = jnp.broadcast_to(library, (len(targets), *library.shape))
+        return Factor(
+            jnp.concatenate([library, reduced[:, None]], axis=1),
+            jnp.pad(lengths[:terms], (0, extra), constant_values=1),
+            lengths[terms:],
+            jnp.int32(terms),
+        )
 
     @property
     def units(self) -> Float[Array, "equations terms"]:
@@ -58,7 +76,7 @@ class Factor(eqx.Module):
         return self.target_norms[:, None] / self.column_norms
 
 
-class Subset(eqx.Module):
+class Subset(NamedTuple):
     """The least-squares fit of one set of terms, and all that is needed to score its neighbours."""
 
     support: Bool[Array, " terms"]
@@ -103,6 +121,10 @@ class Subset(eqx.Module):
         """The coefficients' variances under unit noise on each row."""
         return jnp.sum(self.dual**2, axis=1)
 
+    def undamped(self, ridge: float) -> Float[Array, " terms"]:
+        """The coefficients after one step of refinement, which removes the ridge's bias."""
+        return self.coefficients + ridge**2 * (self.dual @ (self.coefficients @ self.dual))
+
     @property
     def likeness(self) -> Float[Array, "terms terms"]:
         """The squared correlation of chosen term i with term j, given the other chosen terms."""
@@ -113,7 +135,7 @@ class Subset(eqx.Module):
         return jnp.fill_diagonal(likeness, 0, inplace=False)
 
     def neighbours(self) -> tuple[Float[Array, "terms+1 terms+1"], Float[Array, "terms+1 terms+1"]]:
-        """The RSS and log-determinant after dropping term i and adding term j.
+        """The RSS, and the factor on det ΘᵀΘ, after dropping term i and adding term j.
 
         The last index stands for no term. Entries for impossible moves are meaningless.
         """
@@ -126,17 +148,18 @@ class Subset(eqx.Module):
         added = alignment / novelty
         variance = variance + regression**2 / novelty
         rss = self.rss - added * alignment + (coefficient - regression * added) ** 2 / variance
-        return jnp.maximum(rss, 0), self.log_det + log(novelty * variance)
+        return jnp.maximum(rss, 0), novelty * variance
 
 
 def refit(
     columns: Float[Array, "terms rows"],
     targets: Float[Array, "equations rows"],
     factor: Factor,
-    subsets: Subset,
+    subsets: Any,
 ) -> Float[Array, "equations terms"]:
     """The coefficients of each equation's subset, differentiable in `columns` and `targets`.
 
+    `subsets` has each equation's `support`, `coefficients` and `dual`, as a `Subset` does.
     One step of iterative refinement on the tall problem removes the ridge's bias. Written as a
     linear solve, the same step gives exact derivatives without differentiating a factorisation.
     """

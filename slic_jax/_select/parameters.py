@@ -8,13 +8,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import divide, root
-from .._runtime.loops import select
+from .._runtime.derivatives import without_derivative
+from .._runtime.loops import pick
+from .._runtime.modes import Mode, mode, on_host
+from .._runtime.programs import program
 from .annealing import CHAINS, anneal
-from .chart import Chart, RowsAt
-from .criteria import Criterion
+from .chart import Chart
 from .least_squares import Factor, Subset
-from .regression import CriterionScore, Fit, Rivals, regress, score_for
-from .search import AbstractSearch, Choice, Rules, Score, Summary, eliminate, summarise
+from .moves import Rivals, summarise
+from .regression import Reduced, RowsAt, Selection, as_pytree, regress
+from .result import Fit
+from .score import Rules, Score, Summary
+from .search import Chosen, Proposal, eliminate
 from .variable_projection import Linearisation, Profile
 
 _MOST_ROUNDS = 10
@@ -22,19 +27,10 @@ _MOST_ROUNDS = 10
 UNINFORMED = 12**-0.5
 
 
-class Chosen(AbstractSearch):
-    """A choice that has already been made."""
-
-    choice: Choice
-
-    def choose(self, factor: Factor, rules: Rules, score: Score) -> Choice:
-        return self.choice
-
-
 class _Candidate(NamedTuple):
     point: Float[Array, " parameters"]
     local: Linearisation
-    choice: Choice
+    choice: Proposal
     allowed: Bool[Array, "equations terms"]
     charges: Float[Array, " parameters"]
     total: Float[Array, ""]
@@ -46,31 +42,35 @@ class _Problem(NamedTuple):
 
     rows_at: RowsAt
     chart: Chart
-    rules: Rules
-    criterion: Criterion
-    search: AbstractSearch
+    selection: Selection
     most_charge: float
 
-    def factorised(self, point: Array) -> tuple[Factor, CriterionScore, Array]:
+    @property
+    def rules(self) -> Rules:
+        return self.selection.rules
+
+    def factorised(self, point: Array) -> tuple[Factor, Score, Array]:
         """The factor, its score, and what makes scores comparable if the targets move too."""
-        rows = self.rows_at(point)
-        factor = Factor.of(rows.columns, rows.targets)
-        score = score_for(rows, factor, self.criterion)
+        reduced = Reduced.of(self.rows_at(point))
+        factor, score = reduced.factor, reduced.score(self.selection)
         return factor, score, 2 * score.rows @ jnp.log(factor.target_norms)
 
     def rough_score(self, place: Array) -> Float[Array, ""]:
         """The profiled score by backward elimination alone, at a place on the chart."""
         factor, score, offset = self.factorised(self.chart.shares(place))
-        paths = jax.vmap(eliminate)(factor.problems, self.rules, score)[1]
+        paths = jax.vmap(eliminate, (0, 0, 0, None))(
+            factor.problems, self.rules, score, factor.terms
+        )[1]
         return offset + jnp.sum(jnp.min(paths, axis=1))
 
-    def charges(self, models: Summary, score: CriterionScore, support: Array) -> Array:
+    def charges(self, models: Summary, score: Score, support: Array) -> Array:
         """What each parameter costs, once, however many terms share it.
 
-        That is what the criterion asks for one more coefficient, and 2 log m for the luck of
+        That is what the score asks for one more coefficient, and 2 log m for the luck of
         picking the best of m basins.
         """
-        larger = models._replace(size=models.size + 1)
+        cheapest = score.by_evidence * jnp.min(self.rules.cost, axis=1)
+        larger = models._replace(size=models.size + 1, cost=models.cost + cheapest)
         # Nothing is picked from the library here, so the charge for that is left out.
         plain = eqx.tree_at(lambda s: s.luck, score, jnp.zeros_like(score.luck))
         extra = jnp.maximum(plain(larger) - plain(models), 0)
@@ -80,7 +80,7 @@ class _Problem(NamedTuple):
         return jnp.minimum(extra + 2 * jnp.log(self.chart.lengths), self.most_charge)
 
     def without_weakest(
-        self, now: _Candidate, factor: Factor, subsets: Subset, score: CriterionScore
+        self, now: _Candidate, factor: Factor, subsets: Subset, score: Score
     ) -> Array:
         """The support less the term that the parameters could best make up for.
 
@@ -95,7 +95,7 @@ class _Problem(NamedTuple):
 
     def settle(self, start: _Candidate) -> _Candidate:
         """Alternate between choosing terms and polishing parameters while the total falls."""
-        rules = eqx.tree_at(lambda r: r.allowed, self.rules, start.allowed)
+        rules = self.rules._replace(allowed=start.allowed)
 
         def alternate(state: tuple) -> tuple:
             now, best, _, count = state
@@ -106,9 +106,10 @@ class _Problem(NamedTuple):
             charges = self.charges(models, score, support)
             total = offset + jnp.sum(score(models))
             total += jnp.sum(charges, where=jnp.any(self.chart.entered(support), axis=1))
-            chosen, path = self.search.choose(factor, rules, score)
+            standing, path = self.selection.search.choose(factor, rules, score)
+            chosen = standing.subset.support
             now = now._replace(
-                choice=Choice(support, path), charges=charges,
+                choice=Proposal(support, path), charges=charges,
                 total=jnp.where(jnp.isnan(total), jnp.inf, total),
             )  # fmt: skip
             # The first round only picks terms for the starting point.
@@ -117,8 +118,8 @@ class _Problem(NamedTuple):
             support = jnp.where(stuck, self.without_weakest(now, factor, subsets, score), chosen)
             polish = Profile(self.rows_at, support).polish
             point, local = jax.lax.cond(better, polish, lambda same: (same, now.local), now.point)
-            following = now._replace(point=point, local=local, choice=Choice(support, path))
-            return following, select(better, now, best), better, count + 1
+            following = now._replace(point=point, local=local, choice=Proposal(support, path))
+            return following, pick(better, now, best), better, count + 1
 
         unfinished = lambda state: state[2] & (state[3] < _MOST_ROUNDS)
         return jax.lax.while_loop(unfinished, alternate, (start, start, True, 0))[1]
@@ -136,10 +137,10 @@ class _Problem(NamedTuple):
                 allowed=best.allowed & ~(pruning & without),
             )
             found = self.settle(start)
-            return select((index == 0) | (found.total <= best.total), found, best)
+            return pick((index == 0) | (found.total <= best.total), found, best)
 
         local = jax.eval_shape(Profile(self.rows_at, self.rules.allowed).linearised, starts[0])
-        choice = Choice(self.rules.required, jnp.zeros((equations, terms + 1), dtype))
+        choice = Proposal(self.rules.required, jnp.zeros((equations, terms + 1), dtype))
         blank = _Candidate(
             starts[0], jax.tree.map(jnp.zeros_like, local), choice, self.rules.allowed,
             jnp.zeros_like(starts[0]), jnp.zeros((), dtype),
@@ -150,9 +151,7 @@ class _Problem(NamedTuple):
 def regress_with_parameters(
     rows_at: RowsAt,
     bounds: Float[Array, "parameters 2"],
-    rules: Rules,
-    criterion: Criterion,
-    search: AbstractSearch,
+    selection: Selection,
     most_charge: float = jnp.inf,
 ) -> Fit:
     """Choose the terms and the constants inside them together.
@@ -162,18 +161,32 @@ def regress_with_parameters(
     caps what a constant costs, for one that is expected rather than guessed at.
     """
     if not len(bounds):
-        return regress(rows_at(bounds[:, 0]), rules, criterion, search)
+        return regress(rows_at, bounds[:, 0], selection)
+    return on_host(_regress(as_pytree(rows_at), bounds, selection, most_charge))
+
+
+@program(static=("most_charge",))
+def _regress(rows_at: RowsAt, bounds: Array, selection: Selection, most_charge: float) -> Fit:
     low, high = bounds.T
     value_at = lambda shares: low * (1 - shares) + high * shares
-    live = eqx.filter_closure_convert(lambda shares: rows_at(value_at(shares)), low)
-    # The search only picks a basin and a set of terms, so no derivative passes through it.
-    arrays, rest = eqx.partition((live, search), eqx.is_array)
-    frozen, search = eqx.combine(jax.lax.stop_gradient(arrays), rest)
-    chart = Chart.of(frozen, len(bounds), bounds.dtype)
-    best = _Problem(frozen, chart, rules, criterion, search, most_charge).solve()
+    by_shares = lambda shares: rows_at(value_at(shares))
 
-    point = Profile(live, best.choice.support).following(best.point)
-    fit = regress(live(point), rules, criterion, Chosen(best.choice))
+    def refitted(support: Array, point: Array) -> Fit:
+        if mode() is Mode.TRACED:
+            point = Profile(by_shares, support).following(point)
+        chosen = Chosen(support, point)
+        return regress(rows_at, value_at(point), selection._replace(search=chosen))
+
+    if isinstance(chosen := selection.search, Chosen):
+        return refitted(chosen.support, (chosen.parameters - low) / (high - low))
+
+    # The search only picks a basin and a set of terms, so no derivative passes through it.
+    def search() -> tuple[Chart, _Candidate]:
+        chart = Chart.of(by_shares, len(bounds), bounds.dtype)
+        return chart, _Problem(by_shares, chart, selection, most_charge).solve()
+
+    chart, best = without_derivative(search)
+    fit = refitted(best.choice.support, best.point)
     # A rival that brings in an idle parameter has to pay for it too.
     idle = ~jnp.any(chart.entered(best.choice.support), axis=1)
     surcharge = jnp.sum(jnp.where(idle[:, None] & chart.in_terms, best.charges[:, None], 0), axis=0)
@@ -182,6 +195,6 @@ def regress_with_parameters(
     return fit.replace(
         standard_errors=jnp.hypot(fit.standard_errors, best.local.carried_errors.T),
         rivals=Rivals(toggle + surcharge[:, None], swap + surcharge[substitute], substitute),
-        parameters=value_at(point),
+        path=best.choice.path.T,
         parameter_errors=jnp.where(errors < UNINFORMED, errors * (high - low), jnp.inf),
     ).failing_unless(True)

@@ -1,16 +1,19 @@
 """Prior knowledge of the coefficients, and regression under it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import equinox as eqx
-import jax.numpy as jnp
+import jax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from .._runtime.modes import xp
+from .._terms.basis import Basis
 from .criteria import Criterion
 from .parameters import regress_with_parameters
-from .regression import Fit, Rows
-from .search import AbstractSearch, Rules
+from .regression import Rows, RowsAt, Selection, as_pytree
+from .result import Fit
+from .score import Rules
+from .search import AbstractSearch
 
 
 class Prior(NamedTuple):
@@ -23,25 +26,36 @@ class Prior(NamedTuple):
     degrees: Float[ArrayLike, " terms"]
 
     def rules(self) -> Rules:
-        allowed = jnp.asarray(self.allowed)
-        return Rules(
-            allowed, jnp.asarray(self.required), jnp.broadcast_to(self.degrees, allowed.shape)
-        )
+        allowed = xp.asarray(self.allowed)
+        degrees = xp.broadcast_to(self.degrees, allowed.shape)
+        return Rules(allowed, xp.asarray(self.required), degrees)
 
     def regress(
-        self,
-        rows_at: Callable[[Float[Array, " parameters"]], Rows],
-        bounds: Sequence[tuple[float, float]],
-        criterion: Criterion,
-        search: AbstractSearch,
+        self, rows_at: RowsAt, bounds: Sequence[tuple[float, float]], selection: Selection
     ) -> Fit:
         """Fit what the fixed terms leave unexplained."""
-        fixed = jnp.asarray(self.fixed)
-
-        def remainder_at(parameters: Array) -> Rows:
-            rows = rows_at(parameters)
-            return eqx.tree_at(lambda r: r.targets, rows, rows.targets - fixed @ rows.columns)
-
-        limits = jnp.array(bounds, fixed.dtype).reshape(-1, 2)
-        fit = regress_with_parameters(remainder_at, limits, self.rules(), criterion, search)
+        fixed = xp.asarray(self.fixed)
+        remainder_at = jax.tree_util.Partial(_remainder, as_pytree(rows_at), fixed)
+        limits = xp.array(bounds, fixed.dtype).reshape(-1, 2)
+        fit = regress_with_parameters(remainder_at, limits, selection)
         return fit.replace(coefficients=fit.coefficients + fixed.T)
+
+
+def _remainder(rows_at: RowsAt, fixed: Array, parameters: Array) -> Rows:
+    rows = rows_at(parameters)
+    return rows._replace(targets=rows.targets - fixed @ rows.columns)
+
+
+class Task(NamedTuple):
+    """What to look for, and how to choose."""
+
+    basis: Basis
+    """The terms without the user's names, which must not reach a compiled program."""
+    prior: Prior
+    criterion: Criterion
+    search: AbstractSearch
+
+    def regress(self, rows_at: RowsAt, selection: Selection | None = None) -> Fit:
+        """By default the criterion decides."""
+        own = selection or Selection.by_criterion(self.prior.rules(), self.criterion, self.search)
+        return self.prior.regress(rows_at, self.basis.bounds, own)

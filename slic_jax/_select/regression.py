@@ -1,142 +1,26 @@
 """From rows to a fit: factorise, search, refit, and measure how firm the choice is."""
 
-import dataclasses
-import functools
-from typing import Any
+from collections.abc import Callable
+from types import FunctionType
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import divide, root
 from .._numerics.lapack import lower_inverse
-from .criteria import Candidate, Criterion
-from .least_squares import Factor, Subset, refit, tolerance
-from .search import AbstractSearch, Rules, Score, Summary, neighbour_scores
-
-RELATIONS_KEPT = 4
-# A misfit this small is what an ODE solver or a short number format leaves in noise-free data.
-NEGLIGIBLE = 1e-4
-
-
-class Rivals(eqx.Module):
-    """How much worse the models one move away score, on the scale of −2 log likelihood."""
-
-    toggle: Float[Array, "terms equations"]
-    """The rise on dropping a chosen term, or adding an absent one."""
-    swap: Float[Array, "terms equations"]
-    """The rise on replacing a chosen term by its best substitute."""
-    substitute: Int[Array, "terms equations"]
-
-    @staticmethod
-    def of(scores: Float[Array, "equations terms+1 terms+1"]) -> "Rivals":
-        """From each equation's table of `neighbour_scores`."""
-        rise = scores - scores[:, -1:, -1:]
-        swaps = rise[:, :-1, :-1]
-        toggle = jnp.minimum(rise[:, :-1, -1], rise[:, -1, :-1])
-        return Rivals(
-            toggle.T, jnp.min(swaps, axis=2).T, jnp.argmin(swaps, axis=2).astype(jnp.int32).T
-        )
+from .._runtime.modes import Mode, mode, on_host, stop_gradient, xp
+from .._runtime.programs import program
+from .criteria import Criterion
+from .least_squares import Factor, refit, tolerance
+from .moves import Rivals
+from .result import RELATIONS_KEPT, Fit
+from .score import Rules, Score
+from .search import AbstractSearch
 
 
-class Fit(eqx.Module):
-    """The numbers behind a model. Every method for every kind of equation produces one."""
-
-    coefficients: Float[Array, "terms equations"]
-    standard_errors: Float[Array, "terms equations"]
-    ok: Bool[Array, ""]
-    """False if the data was unusable, and then the coefficients are NaN."""
-    adequate: Bool[Array, " equations"]
-    unexplained: Float[Array, " equations"]
-    """The residual's norm as a share of the target's."""
-    residual: Float[Array, " equations"]
-    """The residual's norm, in the units of the rows."""
-    rows: Float[Array, ""]
-    """The number of independent rows."""
-    path: Float[Array, "terms+1 equations"]
-    """The best score found at each number of terms."""
-    rivals: Rivals
-    lookalike: Int[Array, "terms equations"]
-    """For each chosen term, the candidate most like it once the other terms are accounted for."""
-    likeness: Float[Array, "terms equations"]
-    """Their squared correlation."""
-    relations: Float[Array, "relations terms"]
-    """The first few combinations of unit columns that vanish on the data; zero rows if fewer."""
-    parameters: Float[Array, " parameters"]
-    """Constants inside terms; NaN where the chosen terms do not determine them."""
-    parameter_errors: Float[Array, " parameters"]
-
-    def replace(self, **changes: Any) -> "Fit":
-        return dataclasses.replace(self, **changes)
-
-    def in_units(self, units: Float[Array, "terms equations"]) -> "Fit":
-        """Multiply the coefficients and their errors by positive `units`."""
-        return self.replace(
-            coefficients=self.coefficients * units, standard_errors=self.standard_errors * units
-        )
-
-    def judged(self, allowance: Float[Array, " equations"]) -> "Fit":
-        """Call an equation adequate if its residual's norm is within `allowance`, or negligible."""
-        return self.replace(
-            adequate=self.ok & ((self.residual <= allowance) | (self.unexplained < NEGLIGIBLE))
-        )
-
-    def failing_unless(self, ok: ArrayLike) -> "Fit":
-        ok = self.ok & ok & jnp.all(jnp.isfinite(self.coefficients))
-        blank = lambda x: jnp.where(ok, x, jnp.nan)
-        return self.replace(
-            ok=ok,
-            adequate=self.adequate & ok,
-            coefficients=blank(self.coefficients),
-            standard_errors=blank(self.standard_errors),
-            parameters=blank(self.parameters),
-        )
-
-
-class CriterionScore(eqx.Module):
-    """An information criterion, made safe for exact data and for libraries that outnumber rows."""
-
-    rows: Float[Array, "*equations"]
-    floor: Float[Array, "*equations"]
-    """The RSS, as a share of the target's, below which a better fit means nothing."""
-    luck: Float[Array, "*equations sizes"]
-    """For each size of model, the log of the factor by which chance alone shrinks its RSS."""
-    criterion: Criterion = eqx.field(static=True)
-
-    @staticmethod
-    def of(rows: Array, floor: Array, terms: int, criterion: Criterion) -> "CriterionScore":
-        """The score of models picked from so many `terms`."""
-        size = np.arange(terms + 1)
-        log_choices = np.cumsum(np.log(np.append(1, size[:0:-1] / size[1:])))
-        # A criterion's own penalty covers a little of the luck; the rest is taken back.
-        spare = jnp.maximum(rows[..., None] - size.astype(rows.dtype), 1)
-        luck = jnp.maximum((2 * log_choices + size).astype(rows.dtype) / spare - 0.5, 0)
-        # The wrapper hides any array in the criterion, which has no axis for the equations.
-        return CriterionScore(rows, floor, luck, functools.partial(criterion))
-
-    def __call__(self, model: Summary) -> Array:
-        size = model.size.astype(model.rss.dtype)
-        luck = jnp.take_along_axis(
-            self.luck, model.size.reshape(*self.rows.shape, -1), -1, mode="clip"
-        ).reshape(size.shape)
-        mse = jnp.maximum(model.rss, self.floor) * jnp.exp(luck + 1e-3 * model.cost)
-        score = self.criterion(
-            Candidate(mse, size + 1, self.rows, model.log_det + size * jnp.log(self.rows))
-        )
-        return jnp.where(((size < self.rows - 1) | (size == 0)) & ~jnp.isnan(score), score, jnp.inf)
-
-    def pooled(self, weights: Float[Array, " equations"]) -> Score:
-        """One score for all equations together, their errors averaged with `weights`."""
-        terms = len(weights) * (self.luck.shape[-1] - 1)
-        score = CriterionScore.of(jnp.sum(self.rows), weights @ self.floor, terms, self.criterion)
-        return lambda each: score(
-            Summary(weights @ each.rss, *(jnp.sum(field) for field in each[1:]))
-        )
-
-
-class Rows(eqx.Module):
+class Rows(NamedTuple):
     """A linear problem, targets ≈ coefficients @ columns, and what is known of its errors."""
 
     columns: Float[Array, "terms rows"]
@@ -147,6 +31,70 @@ class Rows(eqx.Module):
     """For each equation, the norm of the error that remains even in the true model."""
     column_noise: ArrayLike = 0.0
     """For each column, the share of its norm that is noise."""
+
+
+RowsAt = Callable[[Float[Array, " parameters"]], Rows]
+"""The rows at given values of the constants inside terms. On the host it must be a pytree."""
+
+
+def as_pytree(rows_at: RowsAt) -> RowsAt:
+    return jax.tree_util.Partial(rows_at) if isinstance(rows_at, FunctionType) else rows_at
+
+
+class Selection(NamedTuple):
+    """How to choose terms."""
+
+    rules: Rules
+    criterion: Criterion
+    search: AbstractSearch
+    by_evidence: Bool[Array, " equations"]
+
+    @staticmethod
+    def by_criterion(rules: Rules, criterion: Criterion, search: AbstractSearch) -> "Selection":
+        return Selection(rules, criterion, search, xp.zeros(len(rules.allowed), bool))
+
+    def padded(self, width: int) -> "Selection":
+        return self._replace(rules=Rules(*(widened(each, width) for each in self.rules)))
+
+
+def widened(by_term: Array, width: int) -> Array:
+    """With zeros for the terms that pad the library to `width`."""
+    padding = xp.zeros((*by_term.shape[:-1], width - by_term.shape[-1]), by_term.dtype)
+    return xp.concatenate([by_term, padding], axis=-1) if padding.size else by_term
+
+
+class Reduced(NamedTuple):
+    """All that the search needs of the rows. Its size does not depend on their number."""
+
+    factor: Factor
+    count: Float[Array, ""]
+    floor: Float[Array, " equations"]
+    column_noise: Float[Array, " terms"]
+
+    @staticmethod
+    def of(rows: Rows, ridge: float = 1e-9, width: int = 0) -> "Reduced":
+        factor = Factor.of(rows.columns, rows.targets, ridge, width)
+        full = lambda value, like: jnp.full(len(like), value, rows.columns.dtype)
+        noise = widened(full(rows.column_noise, rows.columns), len(factor.column_norms))
+        count = jnp.asarray(rows.count, noise.dtype)
+        return stop_gradient(Reduced(factor, count, full(rows.floor, rows.targets), noise))
+
+    def score(self, selection: Selection) -> Score:
+        norms, width = self.factor.target_norms, len(self.column_noise)
+        floor = (self.floor / norms) ** 2 + (3 * tolerance(norms)) ** 2
+        return Score.of(
+            jnp.full_like(norms, self.count), floor, selection.by_evidence, selection.criterion,
+            self.factor.terms, width,
+        )  # fmt: skip
+
+
+@program(static=("ridge", "width"))
+def _reduce(
+    rows_at: RowsAt, parameters: Array, ridge: float, width: int
+) -> tuple[Reduced, Rows | None]:
+    """The rows themselves are needed only for derivatives."""
+    rows = rows_at(parameters)
+    return Reduced.of(rows, ridge, width), rows if mode() is Mode.TRACED else None
 
 
 def _relations(
@@ -161,41 +109,67 @@ def _relations(
     return first.astype(library.dtype) @ combinations
 
 
-def score_for(rows: Rows, factor: Factor, criterion: Criterion) -> CriterionScore:
-    """The criterion's score of each equation on these rows."""
-    each = jnp.ones_like(factor.target_norms)
-    floor = (jnp.asarray(rows.floor) / factor.target_norms) ** 2 + (3 * tolerance(each)) ** 2
-    score = CriterionScore.of(each * rows.count, floor, len(rows.columns), criterion)
-    return jax.lax.stop_gradient(score)
+class Searched(NamedTuple):
+    """What a search finds, in the units of the factor. The first axis runs over equations."""
+
+    support: Array
+    coefficients: Array
+    rss: Array
+    dual: Array
+    variances: Array
+    rivals: Rivals
+    path: Array
+    lookalike: Array
+    likeness: Array
+    relations: Float[Array, "relations terms"]
 
 
-def regress(rows: Rows, rules: Rules, criterion: Criterion, search: AbstractSearch) -> Fit:
-    """Choose and fit each equation's terms. Judging adequacy is left to the caller."""
-    factor = Factor.of(rows.columns, rows.targets, search.ridge)
-    score = score_for(rows, factor, criterion)
-    support, path = search.choose(factor, rules, score)
-    subsets = jax.vmap(Subset.of)(factor.problems, support)
-    variance = divide(subsets.rss, jnp.maximum(score.rows - jnp.sum(support, axis=1), 1))
+@program
+def run_search(reduced: Reduced, selection: Selection) -> Searched:
+    """One program serves every length of record and, through padding, most libraries."""
+    factor, rules = reduced.factor, selection.rules
+    (subsets, _, rivals), path = selection.search.choose(factor, rules, reduced.score(selection))
     likeness = jax.vmap(lambda subset: subset.likeness)(subsets) * rules.allowed[:, None]
-    none = jnp.zeros(0, variance.dtype)
+    ridge = Factor.damping(selection.search.ridge, path)
+    return Searched(
+        support=subsets.support,
+        coefficients=jax.vmap(lambda subset: subset.undamped(ridge))(subsets),
+        rss=subsets.rss,
+        dual=subsets.dual,
+        variances=jnp.sum(subsets.dual**2, axis=-1),
+        rivals=rivals,
+        path=path,
+        lookalike=jnp.argmax(likeness, axis=2).astype(jnp.int32),
+        likeness=jnp.max(likeness, axis=2),
+        relations=_relations(factor.problems[0, :-1, :-1], reduced.column_noise),
+    )
+
+
+def regress(rows_at: RowsAt, parameters: Array, selection: Selection) -> Fit:
+    """Choose and fit each equation's terms. Judging adequacy is left to the caller."""
+    terms, search = selection.rules.allowed.shape[1], selection.search
+    width = search.width_for(terms)
+    reduced, rows = _reduce(as_pytree(rows_at), parameters, search.ridge, width)
+    found = on_host(run_search(reduced, stop_gradient(selection.padded(width))))
+    factor, count = on_host((reduced.factor, reduced.count))
+    coefficients = found.coefficients * factor.units
+    if rows is not None:
+        coefficients = refit(rows.columns, rows.targets, factor, found)
+    variance = divide(found.rss, xp.maximum(count - found.support.sum(axis=1), 1))
+    by_term = lambda by_equation: by_equation[:, :terms].T
     return Fit(
-        coefficients=refit(rows.columns, rows.targets, factor, subsets).T,
-        standard_errors=(
-            root(variance[:, None] * jax.vmap(lambda s: s.variances)(subsets)) * factor.units
-        ).T,
-        ok=jnp.all(jnp.isfinite(factor.problems)),
-        adequate=jnp.ones(len(variance), bool),
-        unexplained=root(subsets.rss),
-        residual=root(subsets.rss)
-        * jnp.where(jnp.any(rows.targets != 0, axis=1), factor.target_norms, 0),
-        rows=score.rows[0],
-        path=path.T,
-        rivals=Rivals.of(jax.vmap(neighbour_scores)(subsets, rules, score)),
-        lookalike=jnp.argmax(likeness, axis=2).astype(jnp.int32).T,
-        likeness=jnp.max(likeness, axis=2).T,
-        relations=_relations(
-            factor.problems[0, :-1, :-1], jax.lax.stop_gradient(rows.column_noise)
-        ),
-        parameters=none,
-        parameter_errors=none,
+        coefficients=by_term(xp.where(found.support, coefficients, 0)),
+        standard_errors=by_term(xp.sqrt(variance[:, None] * found.variances) * factor.units),
+        ok=xp.isfinite(factor.problems).all(),
+        adequate=xp.ones(len(variance), bool),
+        unexplained=xp.sqrt(found.rss),
+        residual=xp.sqrt(found.rss) * factor.target_norms * (found.rss > 0),
+        rows=count,
+        path=found.path[:, : terms + 1].T,
+        rivals=Rivals(*map(by_term, found.rivals)),
+        lookalike=by_term(found.lookalike),
+        likeness=by_term(found.likeness),
+        relations=found.relations[:, :terms],
+        parameters=parameters,
+        parameter_errors=xp.zeros_like(parameters),
     ).failing_unless(True)

@@ -1,7 +1,6 @@
 """The search for the best subset of terms, on the triangular factor."""
 
 import abc
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
@@ -11,40 +10,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import epsilon
 from .._numerics.lapack import lower_inverse
-from .least_squares import Factor, Subset
+from .._runtime.modes import Mode, mode
+from .least_squares import Factor
+from .moves import Standing, descend
+from .score import Rules, Score, Summary
+
+# Libraries up to this size share one compiled search. It holds the cubic in four variables, the
+# quartic in three and the quadratic in seven, at little cost to smaller ones.
+_SHARED_WIDTH = 36
 
 
-class Rules(eqx.Module):
-    """What is known of each term before the search. Leading axes, if any, are equations."""
-
-    allowed: Bool[Array, "*equations terms"]
-    required: Bool[Array, "*equations terms"]
-    cost: Float[Array, "*equations terms"]
-    """A charge for each term. The score receives its sum over the model."""
-
-    @staticmethod
-    def none(equations: int, terms: int, dtype: jnp.dtype) -> "Rules":
-        shape = (equations, terms)
-        return Rules(jnp.ones(shape, bool), jnp.zeros(shape, bool), jnp.zeros(shape, dtype))
-
-    def enforce(self, support: Bool[Array, "... terms"]) -> Bool[Array, "... terms"]:
-        return (support & self.allowed) | self.required
-
-
-class Summary(NamedTuple):
-    """All that a score may use of a model. The fields broadcast against each other."""
-
-    rss: Array
-    size: Array
-    cost: Array
-    log_det: Array
-
-
-Score = Callable[[Summary], Array]
-"""A pytree that maps a model to its score; lower is better."""
-
-
-class Choice(NamedTuple):
+class Proposal(NamedTuple):
     support: Bool[Array, "*equations terms"]
     path: Float[Array, "*equations terms+1"]
     """The best score seen at each model size, infinite where none was."""
@@ -54,50 +30,39 @@ class AbstractSearch(eqx.Module):
     """A way to propose sets of terms and pick one."""
 
     ridge: ClassVar[float] = 1e-9
+    most_moves: ClassVar[int] = 0
+    """How many single moves may improve on the proposal."""
 
     @abc.abstractmethod
-    def choose(self, factor: Factor, rules: Rules, score: Score) -> Choice:
+    def propose(self, factor: Factor, rules: Rules, score: Score) -> Proposal:
         """Pick each equation's terms. `rules` and `score` have one entry for each equation."""
 
+    def choose(
+        self, factor: Factor, rules: Rules, score: Score
+    ) -> tuple[Standing, Float[Array, "equations terms+1"]]:
+        """Each equation's terms with their rivals, and the best score seen at each size."""
+        support, path = self.propose(factor, rules, score)
+        best = jax.vmap(lambda *each: descend(*each, self.most_moves))(
+            factor.problems, support, rules, score
+        )
+        if not self.most_moves:
+            return best, path
+        size = jnp.sum(best.subset.support, axis=1, keepdims=True)
+        return best, jnp.where(jnp.arange(path.shape[1]) == size, best.score[:, None], path)
 
-def summarise(subset: Subset, rules: Rules) -> Summary:
-    cost = jnp.sum(rules.cost * subset.support)
-    return Summary(subset.rss, jnp.sum(subset.support), cost, subset.log_det)
+    def width_for(self, terms: int) -> int:
+        """The size to which a library is padded."""
+        return terms
 
 
-def neighbour_scores(subset: Subset, rules: Rules, score: Score) -> Float[Array, "terms+1 terms+1"]:
-    """The score after dropping term i and adding term j; the last index stands for no term."""
-    rss, log_det = subset.neighbours()
-    droppable = jnp.append(subset.support & ~rules.required, True)
-    addable = jnp.append(~subset.support & rules.allowed, True)
-    change = lambda each: jnp.append(each, 0) - jnp.append(each, 0)[:, None]
-    now = summarise(subset, rules)
-    size = now.size + change(jnp.ones(len(subset.support), int))
-    scores = score(Summary(rss, size, now.cost + change(rules.cost), log_det))
-    return jnp.where(droppable[:, None] & addable, scores, jnp.inf)
+class Chosen(AbstractSearch):
+    """Terms, and constants inside them, that have already been chosen."""
 
+    support: Bool[Array, "equations terms"]
+    parameters: Float[Array, " parameters"]
 
-def descend(
-    problem: Float[Array, "terms+1 terms+1"],
-    support: Bool[Array, " terms"],
-    rules: Rules,
-    score: Score,
-) -> tuple[Bool[Array, " terms"], Float[Array, ""]]:
-    """Add, drop or swap one term at a time until no move helps. Gives the terms and their score."""
-    terms = len(support)
-
-    def move(state: tuple) -> tuple:
-        support, _, _, count = state
-        scores = neighbour_scores(Subset.of(problem, support), rules, score)
-        dropped, added = jnp.divmod(jnp.argmin(scores), terms + 1)
-        now, best = scores[-1, -1], scores[dropped, added]
-        # The margin stops rounding from trading equal models for ever.
-        better = best + 16 * epsilon(best) * jnp.abs(best) < now
-        changed = better & ((jnp.arange(terms) == dropped) | (jnp.arange(terms) == added))
-        return support ^ changed, jnp.where(better, best, now), better, count + 1
-
-    start = (support, jnp.zeros((), problem.dtype), True, 0)
-    return jax.lax.while_loop(lambda s: s[2] & (s[3] < min(2 * terms, 40)), move, start)[:2]
+    def propose(self, factor: Factor, rules: Rules, score: Score) -> Proposal:
+        return Proposal(self.support, jnp.zeros_like(factor.problems[:, 0]))
 
 
 def _products(vectors: Float[Array, "... m n"]) -> tuple[Array, Array]:
@@ -112,36 +77,49 @@ def _deflate(vectors: Float[Array, "m n"], index: Int[Array, ""]) -> Float[Array
 
 
 def eliminate(
-    problem: Float[Array, "terms+1 terms+1"], rules: Rules, score: Score
+    problem: Float[Array, "terms+1 terms+1"], rules: Rules, score: Score, real: Int[Array, ""]
 ) -> tuple[Bool[Array, "terms+1 terms"], Float[Array, " terms+1"]]:
     """Backward elimination: a model of each size, from none of the terms to all, and its score.
 
     Dropping terms adds to the RSS the target's projection on their rows of R⁻¹, so this is
-    Gram–Schmidt on those rows.
+    Gram–Schmidt on those rows. Only the first `real` terms take part.
     """
     terms = len(problem) - 1
     library, target = problem[:-1, :-1], problem[-1]
     dual = lower_inverse(library).T
 
-    def drop(state: tuple, _: None) -> tuple:
-        vectors, support, rss = state
+    sizes = jnp.arange(terms + 1, dtype=real.dtype)
+
+    def drop(step: Array, state: tuple) -> tuple:
+        vectors, joins, rss, variances = state
+        size, support = real - step, joins == 0
         variance, coefficient = (each[:-1] for each in _products(vectors))
         rise = coefficient**2 / jnp.where(support, variance, 1)
         # Forbidden terms go first and required ones last. Ties go against the costlier term.
-        key = jnp.where(rules.allowed, rise / rss - 1e-3 * rules.cost, -jnp.inf)
+        key = jnp.where(rules.allowed, rise / rss[size] - score.tilt * rules.cost, -jnp.inf)
         key = jnp.where(rules.required, jnp.finfo(key.dtype).max, key)
         index = jnp.argmin(jnp.where(support, key, jnp.inf))
-        support, rss = support & (jnp.arange(terms) != index), rss + rise[index]
-        return (_deflate(vectors, index), support, rss), (support, rss, variance[index])
+        return (
+            _deflate(vectors, index),
+            jnp.where(sizes[:-1] == index, size, joins),
+            rss + (sizes < size) * rise[index],
+            jnp.where(sizes == size, variance[index], variances),
+        )
 
-    full = jnp.ones(terms, bool), target[-1] ** 2
-    start = (jnp.concatenate([dual, target[None, :-1]]), *full)
-    *path, variances = jax.lax.scan(drop, start, length=terms, reverse=True)[1]
-    supports, rss = (jnp.concatenate([rest, last[None]]) for rest, last in zip(path, full))
+    # `joins` is the size of the smallest model that holds each term, once that is known.
+    joins = jnp.where(sizes[:-1] < real, 0, terms + 1).astype(real.dtype)
+    start = (
+        jnp.concatenate([dual, target[None, :-1]]),
+        joins,
+        0 * target + target[-1] ** 2,
+        0 * target + 1,
+    )
+    _, joins, rss, variances = jax.lax.fori_loop(0 * real, real, drop, start)
+    supports = joins <= sizes[:, None]
     # Each term multiplies the determinant by one over its variance in the model that it joins.
-    log_det = jnp.append(0, -jnp.cumsum(jnp.log(variances)))
-    summaries = Summary(rss, jnp.arange(terms + 1), supports @ rules.cost, log_det)
-    lawful = jnp.all(supports == rules.enforce(supports), axis=1)
+    log_det = -((sizes <= sizes[:, None]).astype(rss.dtype) @ jnp.log(variances))
+    summaries = Summary(rss, sizes, supports @ rules.cost, log_det)
+    lawful = jnp.all(supports == rules.enforce(supports), axis=1) & (sizes <= real)
     return supports, jnp.where(lawful, score(summaries), jnp.inf)
 
 
@@ -190,22 +168,30 @@ class BestSubset(AbstractSearch):
 
     width: int = eqx.field(static=True, default=12)
 
-    def choose(self, factor: Factor, rules: Rules, score: Score) -> Choice:
-        return jax.vmap(self.choose_one)(factor.problems, rules, score)
+    most_moves: ClassVar[int] = 40
 
-    def choose_one(
-        self, problem: Float[Array, "terms+1 terms+1"], rules: Rules, score: Score
-    ) -> Choice:
-        """Pick the terms of a single equation."""
+    def width_for(self, terms: int) -> int:
+        return max(terms, _SHARED_WIDTH) if mode() is Mode.HOST else terms
+
+    def propose(self, factor: Factor, rules: Rules, score: Score) -> Proposal:
+        each = jax.vmap(self._propose_one, (0, 0, 0, None))
+        return each(factor.problems, rules, score, factor.terms)
+
+    def _propose_one(
+        self, problem: Float[Array, "terms+1 terms+1"], rules: Rules, score: Score, real: Array
+    ) -> Proposal:
         terms = len(problem) - 1
-        supports, path = eliminate(problem, rules, score)
-        least_rss, least_cost = problem[-1, -1] ** 2, jnp.min(rules.cost)
+        supports, path = eliminate(problem, rules, score, real)
+        least_rss, least_cost = (
+            problem[-1, -1] ** 2,
+            jnp.min(rules.cost, where=jnp.arange(terms) < real, initial=jnp.inf),
+        )
 
         def promising(size: Array, path: Array) -> Array:
             bound = score(
                 Summary(least_rss, size + 1, (size + 1) * least_cost, jnp.zeros_like(least_rss))
             )
-            return (size < min(terms, 16)) & (bound < jnp.min(path))
+            return (size < jnp.minimum(real, 16)) & (bound < jnp.min(path))
 
         def grow(state: tuple) -> tuple:
             size, beam, supports, path, _ = state
@@ -226,5 +212,4 @@ class BestSubset(AbstractSearch):
         # the copies round a tie differently the loop never ends.
         start = (jnp.array(0), beam, supports, path, promising(jnp.array(0), path))
         _, _, supports, path, _ = jax.lax.while_loop(lambda state: state[-1], grow, start)
-        support, best = descend(problem, rules.enforce(supports[jnp.argmin(path)]), rules, score)
-        return Choice(support, path.at[jnp.sum(support)].set(best))
+        return Proposal(rules.enforce(supports[jnp.argmin(path)]), path)

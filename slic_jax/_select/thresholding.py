@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .least_squares import Factor, Subset, tolerance
-from .search import AbstractSearch, Choice, Rules, Score, Summary, summarise
+from .moves import summarise
+from .score import Rules, Score, Summary
+from .search import AbstractSearch, Proposal
 
 
 def _fit(
@@ -19,14 +21,14 @@ def _fit(
     return jnp.abs(subsets.coefficients * factor.units), jax.vmap(summarise)(subsets, rules)
 
 
-def _only(support: Bool[Array, "equations terms"], scores: Float[Array, " equations"]) -> Choice:
+def _only(support: Bool[Array, "equations terms"], scores: Float[Array, " equations"]) -> Proposal:
     sizes = jnp.arange(support.shape[1] + 1) == jnp.sum(support, axis=1, keepdims=True)
-    return Choice(support, jnp.where(sizes, scores[:, None], jnp.inf))
+    return Proposal(support, jnp.where(sizes, scores[:, None], jnp.inf))
 
 
 def _scored(
     factor: Factor, rules: Rules, score: Score, support: Bool[Array, "equations terms"]
-) -> Choice:
+) -> Proposal:
     return _only(
         support, jax.vmap(lambda s, model: s(model))(score, _fit(factor, rules, support)[1])
     )
@@ -48,10 +50,10 @@ class ThresholdSweep(_Pruning):
 
     iterations: int = eqx.field(static=True, default=10)
 
-    def choose(self, factor: Factor, rules: Rules, score: Score) -> Choice:
+    def propose(self, factor: Factor, rules: Rules, score: Score) -> Proposal:
         equations, terms = rules.allowed.shape
         weights = (factor.target_norms / jnp.max(factor.target_norms)) ** 2
-        pooled = score.pooled(weights / jnp.sum(weights))  # pyright: ignore
+        pooled = score.pooled(weights / jnp.sum(weights))
 
         def sweep(state: tuple) -> tuple:
             support, _, count, path = state
@@ -74,7 +76,7 @@ class ThresholdSweep(_Pruning):
         support, _, _, path = jax.lax.while_loop(
             lambda s: s[1] & (s[2] < self.iterations), sweep, start
         )
-        return Choice(support, path)
+        return Proposal(support, path)
 
 
 class STLSQ(_Pruning):
@@ -82,7 +84,7 @@ class STLSQ(_Pruning):
 
     threshold: float
 
-    def choose(self, factor: Factor, rules: Rules, score: Score) -> Choice:
+    def propose(self, factor: Factor, rules: Rules, score: Score) -> Proposal:
         def prune(state: tuple) -> tuple:
             kept = rules.enforce(state[0] & (_fit(factor, rules, state[0])[0] >= self.threshold))
             return kept, jnp.any(kept != state[0])
@@ -101,9 +103,9 @@ class Lasso(_Pruning):
     alpha: float
     iterations: int = eqx.field(static=True, default=10_000)
 
-    def choose(self, factor: Factor, rules: Rules, score: Score) -> Choice:
+    def propose(self, factor: Factor, rules: Rules, score: Score) -> Proposal:
         columns, targets = factor.problems[0, :-1], factor.problems[:, -1]
-        rows = score.rows[:, None]  # pyright: ignore
+        rows = score.rows[:, None]
         penalty = self.alpha * rows / factor.target_norms[:, None] / factor.column_norms
         penalty = jnp.where(rules.required, 0, jnp.where(rules.allowed, penalty, jnp.inf))
 

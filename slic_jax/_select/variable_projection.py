@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import epsilon, magnitude, root
 from .._numerics.lapack import inverse
-from .chart import RowsAt
 from .least_squares import Factor, Subset, refit, tolerance
+from .regression import RowsAt
 
 _MOST_STEPS = 30
 # Curvature that keeps a flat direction from being singular: a standard error of 100 ranges.

@@ -4,11 +4,12 @@ import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._checks import suggestion
 from .expression import (
@@ -51,6 +52,21 @@ class Basis:
     def __hash__(self) -> int:
         return hash(self.names)  # Hashing the trees would slow every call of a jitted function.
 
+    def __reduce__(self) -> tuple:
+        return Basis, (self.terms, self.scope, self.parameters)
+
+    @functools.cached_property
+    def anonymous(self) -> "Basis":
+        """The same terms over numbered names, so that a change of names compiles nothing."""
+        scope = self.scope._replace(
+            variables=tuple(f"v{i}" for i in range(len(self.scope.variables)))
+        )
+        parameters = tuple(p._replace(name=f"p{i}") for i, p in enumerate(self.parameters))
+        names = dict(zip(self.scope.names, scope.names))
+        names |= {old.name: new.name for old, new in zip(self.parameters, parameters)}
+        terms = tuple(term._replace(product=_renamed(term.product, names)) for term in self.terms)
+        return _shared(Basis(terms, scope, parameters))
+
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(name_of(term) for term in self.terms)
@@ -70,6 +86,12 @@ class Basis:
     def symbols(self) -> frozenset[str]:
         """The variables and parameters that some term uses."""
         return frozenset().union(*(symbols(term.product) for term in self.terms))
+
+    @functools.cached_property
+    def holds(self) -> Bool[np.ndarray, "variables terms"]:
+        """Whether each variable is in each term."""
+        held = [symbols(term.product) for term in self.terms]
+        return np.array([[name in each for each in held] for name in self.scope.variables])
 
     @functools.cached_property
     def user_calls(self) -> frozenset[UserCall]:
@@ -126,6 +148,23 @@ class Basis:
         ]
         width = max(1, *map(len, rows))
         return list(places), np.array([row + [0] * (width - len(row)) for row in rows], np.int32)
+
+
+# Equal bases become one object, which is much quicker to compare.
+_shared = functools.lru_cache(maxsize=256)(lambda basis: basis)
+
+
+def _renamed(node: Any, names: Mapping[str, str]) -> Any:
+    match node:
+        case Symbol():
+            return Symbol(names[node.name])
+        case UserCall():
+            return UserCall("f", _renamed(node.arguments, names), node.function)
+        case tuple():
+            return tuple(_renamed(part, names) for part in node)
+        case _ if isinstance(node, Expression):
+            return type(node)(*(_renamed(field, names) for field in vars(node).values()))
+    return node
 
 
 def _masked_products(factors: list[Array], table: np.ndarray) -> Float[Array, "terms ..."]:

@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._numerics.integration import integrate
-from .._runtime.precision import is_traced, precision_for, program
+from .._runtime.precision import is_traced, precision_for
+from .._runtime.programs import program
 from .._terms.basis import Basis, bind
 from .._terms.library import Fourier, Library, Polynomial, Terms
 from .._terms.scope import Scope

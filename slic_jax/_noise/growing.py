@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._numerics.arrays import divide, root
+from .._numerics.arrays import root
+from .adequacy import dependence
+from .variance import fit_levels
 
 # Values below this share of the peak fade out, since solvers and instruments both lose them.
 FAINT = 1e-8
 # Residuals beyond this many standard deviations lose their weight.
 _OUTLYING = 5.0
-_ITERATIONS = 40
 # Even a residual that is all misfit has about this many separate features.
 _FEWEST_ROWS = 30
 
@@ -46,25 +47,16 @@ def scatter(
     """
     means = jnp.maximum(means, 0)
     powers = jnp.stack([jnp.ones_like(means), means, means**2])
-    squares, inexact = residuals**2, (accuracy * means) ** 2
-
-    def variances(levels: Array) -> tuple[Array, Array]:
-        noise = jnp.tensordot(levels, powers, 1) + inexact
-        # v₁ is one count. A bin that expects far less is too skewed for least squares.
-        faint = (0.3 * levels[1]) ** 2 + (levels[2] + accuracy**2) * (FAINT * peak) ** 2
-        return noise, noise + faint + jnp.finfo(noise.dtype).tiny ** 0.75
-
-    def update(levels: Array, _: None) -> tuple[Array, None]:
-        # The fixed point solves Σ μᵖ (r² − noise) / total² = 0, and levels stay positive.
-        noise, total = variances(levels)
-        parts = (counted * (powers.T * levels).T / total).reshape(3, -1)
-        seen = jnp.minimum(squares / total, _OUTLYING**2)
-        ratio = divide(parts @ seen.ravel(), parts @ (noise / total).ravel())
-        return levels * jnp.clip(ratio, 1e-2, 1e2), None
-
-    start = jnp.sum(counted * squares) / jnp.sum((counted * powers).reshape(3, -1), axis=1)
-    start = jnp.nan_to_num(start, posinf=0)
-    noise, total = variances(jax.lax.scan(update, start, length=_ITERATIONS)[0])
+    inexact = (accuracy * means) ** 2
+    # v₁ is one count. A bin that expects far less is too skewed for least squares.
+    faint = lambda levels: (0.3 * levels[1]) ** 2 + (levels[2] + accuracy**2) * (FAINT * peak) ** 2
+    flat = lambda cells: jnp.broadcast_to(cells, means.shape).ravel()
+    levels = fit_levels(
+        flat(residuals**2), flat(counted), powers.reshape(3, -1), flat(inexact),
+        lambda levels: flat(faint(levels)), _OUTLYING,
+    )  # fmt: skip
+    noise = jnp.tensordot(levels, powers, 1) + inexact
+    total = noise + faint(levels) + jnp.finfo(noise.dtype).tiny ** 0.75
     deviations = root(total)
     excess = jnp.minimum(jnp.abs(residuals) / (_OUTLYING * deviations), 1e4)
     weights = counted / deviations / (1 + excess**4) ** 0.25
@@ -72,20 +64,13 @@ def scatter(
     return Scatter(weights, deviations, counted * noise / total, floor)
 
 
-def _dependence(r: Float[Array, "... rows columns"], count: Array) -> Float[Array, ""]:
-    """How many cells make one independent row, from the correlation of neighbours on each axis."""
-    # Clipping keeps a few outliers from hiding a trend.
-    r = jnp.clip(r, -3, 3)
-    pairs = (r[..., 1:], r[..., :-1]), (r[..., 1:, :], r[..., :-1, :])
-    correlations = divide(jnp.stack([jnp.sum(a * b) for a, b in pairs]), jnp.sum(r**2))
-    beyond_chance = correlations > 0.02 + 3.5 / root(count)
-    return jnp.prod(jnp.where(beyond_chance, (1 + correlations) / (1 - correlations), 1))
-
-
 def independence(residuals: Array, noise: Scatter) -> tuple[Float[Array, ""], Bool[Array, ""]]:
     """The number of independent rows, and whether the residuals are white or negligible."""
     r = jax.lax.stop_gradient(noise.weights * residuals)
     negligible = jnp.sum(r**2) <= 2 * noise.floor**2
-    dependence = jnp.where(negligible, 1, _dependence(r, noise.rows))
-    rows = jnp.maximum(noise.rows / dependence, jnp.minimum(noise.rows, _FEWEST_ROWS))
-    return rows, dependence == 1
+    # Clipping keeps a few outliers from hiding a trend.
+    r = jnp.clip(r, -3, 3)[None]
+    pairs = (r[..., 1:], r[..., :-1]), (r[..., 1:, :], r[..., :-1, :])
+    cells_per_row = jnp.where(negligible, 1, dependence(pairs)[0])
+    rows = jnp.maximum(noise.rows / cells_per_row, jnp.minimum(noise.rows, _FEWEST_ROWS))
+    return rows, cells_per_row == 1

@@ -1,0 +1,1 @@
+"""The fitting loop, the rule of evidence and the gradient that every kind of equation shares."""

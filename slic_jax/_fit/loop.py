@@ -1,0 +1,197 @@
+"""The one fitting loop: linearise, choose terms by their evidence, and learn the noise."""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._runtime.derivatives import without_derivative
+from .._runtime.loops import pick, repeat
+from .._runtime.modes import xp
+from .._select.prior import Task
+from .._select.regression import Selection
+from .._select.result import Fit
+from .._select.score import Rules
+from .._select.search import Chosen
+from .evidence import charges, prior_odds
+from .gradient import Choices, differentiable
+from .lineariser import AbstractLineariser, Report
+
+_MOST_STEPS = 30
+# All four were fitted on the dysts systems named A to L. A term is weakly supported if it saves
+# less than this many times its charge.
+_WEAK_SUPPORT = 40.0
+_CHALLENGES = 2
+_PRESSED_STEPS = 2
+_PRESSURE = 4.0
+
+
+class Phase(enum.IntEnum):
+    APPROACH = 0
+    """Charges are raised, because a state that has not settled has a bias that passes for terms."""
+    SETTLE = 1
+    """Steps are taken until the terms, the coefficients and the noise stop changing."""
+    CHALLENGE = 2
+    """A linearised χ² exaggerates the misfit of distant models, above all of stiffer ones. So the
+    charges are raised until a sparser model wins, and that is kept if it scores better once settled.
+    """
+    FALL_BACK = 3
+    """Evidence would pile up terms to imitate a systematic residual, so the criterion decides."""
+    DONE = 4
+
+    @property
+    def code(self) -> Array:
+        return xp.int32(self.value)
+
+
+class Start(NamedTuple):
+    state: Any
+    fit: Fit
+    levels: Any = None
+    fallback: Bool[Array, "equations terms"] | None = None
+    """The criterion's terms, if it chose them on better rows than the lineariser's."""
+    held: ArrayLike = False
+    """Whether the criterion decides from the start."""
+    caution: ArrayLike = 1.0
+    """The factor on all charges during the approach."""
+
+
+class _Point(NamedTuple):
+    state: Any
+    report: Report
+    charges: Float[Array, "equations terms"]
+    depth: Int[Array, ""]
+    """The number of steps that lead here from the start."""
+
+    def support_in_charges(self) -> Float[Array, " equations"]:
+        """The least χ² that any of an equation's terms saves."""
+        fit = self.report.fit
+        return xp.where(fit.support, 1 + fit.rivals.toggle.T / self.charges, np.inf).min(axis=1)
+
+
+class _Progress(NamedTuple):
+    phase: Int[Array, ""]
+    age: Int[Array, ""]
+    """Steps taken in this phase."""
+    latest: _Point
+    champion: _Point
+    """The settled model, which is kept while a challenger is tried."""
+    levels: Any
+    challenges: Int[Array, ""]
+    inadequate: Bool[Array, " equations"]
+    held: Bool[Array, " equations"]
+    """Where the criterion decides."""
+    tape: Choices | None
+
+
+class _Loop(NamedTuple):
+    lineariser: AbstractLineariser
+    task: Task
+    start: Start
+    rules: Rules
+    odds: Float[Array, "equations terms"]
+
+    def selection(self, cost: Array, held: Array) -> Selection:
+        rules, fallback, each = self.rules, self.start.fallback, held[:, None]
+        if fallback is None:
+            rules = rules._replace(cost=xp.where(each, rules.cost, cost))
+        else:
+            rules = Rules(*(xp.where(each, fallback, flags) for flags in rules[:2]), cost)
+        return Selection(rules, self.task.criterion, self.task.search, ~held)
+
+    def factor_on_charges(self, p: _Progress, pressed: Array) -> Float[Array, "equations 1"]:
+        least = p.champion.support_in_charges()
+        pressure = xp.maximum(_PRESSURE, 1.5 * least) * _PRESSURE ** (p.challenges - 1.0)
+        caution = xp.where(p.phase == Phase.APPROACH, self.start.caution, 1)
+        factor = xp.where(pressed & (least < _WEAK_SUPPORT), pressure, caution)
+        return factor.astype(least.dtype)[:, None]
+
+    def step(self, p: _Progress) -> _Progress:
+        lineariser, challenging = self.lineariser, p.phase == Phase.CHALLENGE
+        pressed = challenging & (p.age < _PRESSED_STEPS)
+        levels = pick(pressed, lineariser.loosened(p.levels), p.levels)
+        rows, weighing = lineariser.linearise(p.latest.state, levels)
+        own = charges(self.odds, weighing, self.task.criterion, self.start.fit.support)
+        selection = self.selection(own * self.factor_on_charges(p, pressed), p.held)
+        state, report = lineariser.solve(p.latest.state, levels, rows, selection)
+
+        support = report.fit.support
+        choices = Choices(levels, Chosen(support & self.rules.allowed, report.fit.parameters))
+        settled = ~pressed & report.steady & (support == p.latest.report.fit.support).all()
+        returned = challenging & (support == p.champion.report.fit.support).all()
+        p = p._replace(
+            age=p.age + 1,
+            latest=_Point(state, report, own, p.latest.depth + 1),
+            # The levels stand still during a challenge, so that two deviances can be compared.
+            levels=pick(challenging, p.levels, report.levels),
+            tape=choices.written_on(p.tape, p.latest.depth),
+        )
+        stuck = (p.age >= lineariser.patience) | ~xp.isfinite(report.deviance) | ~report.fit.ok
+        approaching = p.phase == Phase.APPROACH
+        ended = settled | returned | stuck | (approaching & report.strained)
+        relaxed = p._replace(phase=Phase.SETTLE.code, age=0 * p.age)
+        return pick(ended, pick(approaching, relaxed, self.concluded(p, returned)), p)
+
+    def concluded(self, p: _Progress, returned: Bool[Array, ""]) -> _Progress:
+        """Keep the better of the two models, and decide what follows."""
+        total = lambda point: (
+            point.report.deviance + (point.report.fit.support * p.latest.charges).sum()
+        )
+        challenging = p.phase == Phase.CHALLENGE
+        won = challenging & ~returned & (total(p.latest) < total(p.champion))
+        champion = pick(won | ~challenging, p.latest, p.champion)
+        report = champion.report
+        weakly_supported = (champion.support_in_charges() < _WEAK_SUPPORT) & report.contestable
+        challenge = ~won & (p.challenges < _CHALLENGES) & weakly_supported.any()
+        inadequate = p.inadequate | (~won & ~challenge & report.systematic)
+        held = inadequate | (inadequate[:, None] & report.reads).any(axis=0)
+        differs = held
+        if (fallback := self.start.fallback) is not None:
+            # Only a model clearly sparser than the criterion's stands.
+            held &= report.fit.support.sum(axis=1) >= fallback.sum(axis=1) - 1
+            differs = (report.fit.support != fallback).any(axis=1)
+        phase = xp.where((held & ~p.held & differs).any(), Phase.FALL_BACK.code, Phase.DONE.code)
+        return p._replace(
+            phase=xp.where(
+                challenge, Phase.CHALLENGE.code, xp.where(won, Phase.SETTLE.code, phase)
+            ),
+            age=0 * p.age,
+            latest=champion,
+            champion=champion,
+            challenges=p.challenges + challenge,
+            inadequate=inadequate,
+            held=p.held | held,
+        )
+
+    def run(self) -> _Progress:
+        start, zero, no = self.start, xp.int32(0), xp.zeros(len(self.odds), bool)
+        point = _Point(start.state, Report.of(start.fit, False, start.levels), self.odds, zero)
+        choices = Choices(start.levels, Chosen(start.fit.support, start.fit.parameters))
+        first = _Progress(
+            phase=xp.where(xp.greater(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
+            age=zero, latest=point, champion=point, levels=start.levels, challenges=zero,
+            inadequate=no, held=no | start.held, tape=choices.blank_tape(_MOST_STEPS),
+        )  # fmt: skip
+        return repeat(self.step, lambda p: p.phase != Phase.DONE, first, _MOST_STEPS)
+
+
+class Outcome(NamedTuple):
+    fit: Fit
+    state: Any
+    """It carries no derivative."""
+    held: Bool[Array, " equations"]
+    """Where the criterion decided."""
+    charges: Float[Array, "equations terms"]
+
+
+def run_loop(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:
+    """The law with the best evidence. Its coefficients and constants are differentiable."""
+    rules = task.prior.rules()
+    loop = _Loop(lineariser, task, start, rules, prior_odds(rules))
+    end = without_derivative(loop.run)
+    state, report, own, depth = end.champion
+    fit = report.fit.replace(adequate=report.fit.adequate & ~end.inadequate)
+    selection = loop.selection(own, xp.zeros_like(end.held))
+    fit = differentiable(fit, lineariser, (start.state, state), selection, end.tape, depth)
+    return Outcome(fit, state, end.held, own)

@@ -1,0 +1,57 @@
+"""The terms and their slopes along a record. Only these programs depend on what the terms are."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._runtime.programs import program
+from .._terms.basis import Basis
+
+
+class Path(NamedTuple):
+    """The library's variables at each sample, in units of order one."""
+
+    variables: Float[Array, "variables n"]
+    units: Float[Array, " variables"]
+    times: Float[Array, " n"]
+
+    def terms(self, basis: Basis, parameters: Array) -> Float[Array, "terms n"]:
+        """In the user's units."""
+        named = dict(zip(basis.scope.variables, self.variables * self.units[:, None]))
+        return basis.evaluate({"t": self.times} | named, parameters)
+
+
+class RightSide(NamedTuple):
+    rates: Float[Array, "states n"]
+    jacobian: Float[Array, "variables states n"]
+    by_parameter: Float[Array, "parameters states n"]
+
+
+@program(static=("every",))
+def right_side(
+    path: Path,
+    basis: Basis,
+    coefficients: Float[Array, "states terms"],
+    parameters: Float[Array, " parameters"],
+    every: int = 1,
+) -> RightSide:
+    """The rates and their derivatives, at one sample in `every`."""
+    path = Path(path.variables[:, ::every], path.units, path.times[::every])
+    rates_at = lambda variables, parameters: (
+        coefficients @ path._replace(variables=variables).terms(basis, parameters)
+    )
+
+    def along(direction: Array) -> Array:
+        by_variable, by_parameter = jnp.split(direction, [len(path.variables)])
+        change = jnp.broadcast_to(by_variable[:, None], path.variables.shape), by_parameter
+        return jax.jvp(rates_at, (path.variables, parameters), change)[1]
+
+    count = len(path.variables) + len(parameters)
+    # A term such as sqrt(x) has no slope at zero.
+    slopes = jax.lax.map(along, jnp.eye(count, dtype=coefficients.dtype))
+    slopes = jnp.where(jnp.isfinite(slopes), slopes, 0)
+    return RightSide(
+        rates_at(path.variables, parameters), *jnp.split(slopes, [len(path.variables)])
+    )

@@ -1,0 +1,77 @@
+"""The numbers behind a model."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._runtime.modes import xp
+from .moves import Rivals
+
+RELATIONS_KEPT = 4
+
+
+class Fit(NamedTuple):
+    """The numbers behind a model. Every method for every kind of equation produces one."""
+
+    coefficients: Float[Array, "terms equations"]
+    standard_errors: Float[Array, "terms equations"]
+    ok: Bool[Array, ""]
+    """False if the data was unusable, and then the coefficients are NaN."""
+    adequate: Bool[Array, " equations"]
+    unexplained: Float[Array, " equations"]
+    """The residual's norm as a share of the target's."""
+    residual: Float[Array, " equations"]
+    """The residual's norm, in the units of the rows."""
+    rows: Float[Array, ""]
+    """The number of independent rows."""
+    path: Float[Array, "terms+1 equations"]
+    """The best score found at each number of terms."""
+    rivals: Rivals
+    lookalike: Int[Array, "terms equations"]
+    """For each chosen term, the candidate most like it once the other terms are accounted for."""
+    likeness: Float[Array, "terms equations"]
+    """Their squared correlation."""
+    relations: Float[Array, "relations terms"]
+    """The first few combinations of unit columns that vanish on the data; zero rows if fewer."""
+    parameters: Float[Array, " parameters"]
+    """Constants inside terms; NaN where the chosen terms do not determine them."""
+    parameter_errors: Float[Array, " parameters"]
+
+    @staticmethod
+    def blank(terms: int, equations: int, parameters: Float[Array, " parameters"]) -> "Fit":
+        """A failed fit with no terms, from which a loop can start."""
+        zeros = lambda *shape: xp.zeros(shape, parameters.dtype)
+        by_term, each = zeros(terms, equations), zeros(equations)
+        index = by_term.astype(np.int32)
+        return Fit(
+            coefficients=by_term, standard_errors=by_term, ok=xp.asarray(False), adequate=each > 0,
+            unexplained=each, residual=each, rows=zeros(), path=zeros(terms + 1, equations),
+            rivals=Rivals(by_term, by_term, index), lookalike=index, likeness=by_term,
+            relations=zeros(RELATIONS_KEPT, terms), parameters=parameters,
+            parameter_errors=0 * parameters,
+        )  # fmt: skip
+
+    @property
+    def support(self) -> Bool[Array, "equations terms"]:
+        return self.coefficients.T != 0
+
+    def replace(self, **changes: Any) -> "Fit":
+        return self._replace(**changes)
+
+    def in_units(self, units: Float[Array, "terms equations"]) -> "Fit":
+        """Multiply the coefficients and their errors by positive `units`."""
+        return self.replace(
+            coefficients=self.coefficients * units, standard_errors=self.standard_errors * units
+        )
+
+    def failing_unless(self, ok: ArrayLike) -> "Fit":
+        ok = self.ok & ok & xp.isfinite(self.coefficients).all()
+        blank = lambda x: xp.where(ok, x, np.nan)
+        return self.replace(
+            ok=ok,
+            adequate=self.adequate & ok,
+            coefficients=blank(self.coefficients),
+            standard_errors=blank(self.standard_errors),
+            parameters=blank(self.parameters),
+        )
