@@ -30,8 +30,8 @@ _LONG_RECORD = 4000
 
 
 def _refine(form: WeakForm, task: Task, stride: int, weak: Fit) -> Fit:
-    samples, path, amounts = samples_of(form, stride)
-    amounts, units = on_host((amounts, form.rate_units))
+    samples, path, amounts, units = samples_of(form, stride)
+    amounts, units = on_host((amounts, units))
     prior, states = task.prior, len(units)
     size = max(_MOST_COLUMNS // states, _LEAST_SHORTLIST)
     shortlist = Shortlist.of(weak, xp.asarray(prior.allowed), size)

@@ -123,8 +123,8 @@ class Amounts(NamedTuple):
 
 
 @program(static=("stride",))
-def samples_of(form: WeakForm, stride: int) -> tuple[Samples, Path, Amounts]:
-    """The record set up for test functions every `stride` samples, and the first states."""
+def samples_of(form: WeakForm, stride: int) -> tuple[Samples, Path, Amounts, Array]:
+    """The record set up for test functions every `stride` samples, its first states, and the rates' units."""
     frame, clock, frequency = form.frame, form.frame.clock, form.frequency
     states, measured = form.path.variables[: len(frame.states)], jnp.ones_like(clock.steps, bool)
     squares = frame.weights * clock.roughness.apply(frame.states) ** 2
@@ -149,5 +149,5 @@ def samples_of(form: WeakForm, stride: int) -> tuple[Samples, Path, Amounts]:
     return (
         Samples(frame, splines, measured, variance, process),
         frame.path(states),
-        stop_gradient(amounts),
+        stop_gradient(amounts), frame.rate_units,
     )
