@@ -8,8 +8,8 @@ from ._aggregation.model import KernelModel
 from ._aggregation.solver import smoluchowski
 from ._batch.discover import Ensemble, discover_batch, discover_ensemble
 from ._batch.result import Batch
+from ._loading import load
 from ._model.model import Model
-from ._model.storage import load
 from ._numerics.smoothing import differentiate, estimate_noise, smooth
 from ._ode.discover import discover, weak_form
 from ._ode.model import ODEModel

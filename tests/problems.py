@@ -1,5 +1,9 @@
 """Records with known equations, integrated by SciPy so that they are independent of the package."""
 
+import json
+import tempfile
+from pathlib import Path
+
 import numpy as np
 from scipy.integrate import solve_ivp
 
@@ -55,3 +59,19 @@ def assert_equations(model, truth, rtol):
 
 def mentions(model, *words):
     return any(all(word in note for word in words) for note in model.notes)
+
+
+def written(coefficients, functions=None, kind="ode", **keys):
+    """A model with the given equations, from a file, which costs no fit."""
+    document = {
+        "format": "slic_jax model",
+        "version": 2,
+        "kind": kind,
+        "names": [left.rsplit("_", 1)[0] for left in coefficients],
+        "equations": list(coefficients),
+        "terms": list(dict.fromkeys(term for side in coefficients.values() for term in side)),
+        "coefficients": coefficients,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.json")).write_text(json.dumps(document | keys))
+        return slic.load(path, functions)

@@ -172,7 +172,12 @@ def test_a_large_system_with_a_large_library():
 
 def test_an_ensemble_is_repeatable_and_reports_its_majority():
     run = lambda seed: slic.discover_ensemble(
-        noisy(LV_CLEAN, 0.05), LV_TIMES, key=jax.random.key(seed), members=12, library=QUADRATIC
+        noisy(LV_CLEAN, 0.05),
+        LV_TIMES,
+        key=jax.random.key(seed),
+        members=12,
+        library=QUADRATIC,
+        progress=False,
     )
     ensemble = run(0)
     np.testing.assert_array_equal(ensemble.members.coefficients, run(0).members.coefficients)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from .._data import arguments
 from .._model import report
 from .._model.model import Model
+from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, precision_for, program
 from .._terms.basis import Basis
 from .._terms.expression import Algebra, symbols
@@ -19,8 +20,6 @@ from .terms import MECHANISMS, RADII, named_values, term_values
 
 if TYPE_CHECKING:
     import sympy
-
-    from .._numerics.integration import Trajectory
 
 # A rise of 6 in −2 log likelihood is odds of 20 to 1.
 _CLOSE = 6.0
@@ -36,6 +35,8 @@ def _evaluate(basis: Basis, coefficients: Array, df: Array, i: Array, j: Array) 
 
 class KernelModel(Model):
     """The rate K(i, j) at which i-mers and j-mers merge, as a sparse sum of named terms."""
+
+    kind = "kernel"
 
     contrasts: Float[Array, " terms"]
     """The rise in −2 log likelihood if a term alone, at its best df, replaces the kernel."""
@@ -62,7 +63,7 @@ class KernelModel(Model):
             operands = precision.cast([x if is_traced(x) else np.asarray(x) for x in operands])
             return precision.hand_back(_evaluate(self.basis, *operands))
 
-    def simulate(self, n0: Any, t: Any, *, closed: bool = True) -> "Trajectory":
+    def simulate(self, n0: Any, t: Any, *, closed: bool = True) -> Trajectory:
         """The concentrations at times `t`, from `n0` at `t[0]`; see `smoluchowski`.
 
         `n0` may have any number of sizes. Pad it with zeros to leave room for growth.

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._data import arguments
-from .._data.layouts import depth, per_run
+from .._data.layouts import depth
+from .._data.runs import Runs
 from .._data.times import stamps_and_steps
 from .._runtime.precision import is_traced, namespace
 
@@ -66,23 +67,14 @@ def _checked_run(run: Any, label: str) -> Any:
 def read(n: Any, t: Any) -> tuple[Record, tuple[str, ...]]:
     """The record, and remarks on anything that was left out of it."""
     several = depth(n) == 3
-    labels = [f"n[{i}]" for i in range(len(n))] if several else ["n"]
-    if not labels:
-        raise ValueError("n is empty: it has no runs.")
-    runs = [_checked_run(run, label) for run, label in zip(n if several else [n], labels)]
-    frames, sizes = max(map(len, runs)), runs[0].shape[1]
-    for run, label in zip(runs, labels):
-        if run.shape[1] != sizes:
-            raise ValueError(f"{label} has {run.shape[1]} sizes, but n[0] has {sizes}.")
+    given = Runs.of(n if several else [n], several, "n", _checked_run)
+    runs = given.arrays
+    frames, sizes = max(map(len, runs)), given.require_equal([r.shape[1] for r in runs], "sizes")
     if (cells := len(runs) * frames * min(sizes, MOST_SIZES)) > MOST_CELLS:
         raise ValueError(
             f"n has {cells:,} values, and the limit is {MOST_CELLS:,}. Keep fewer frames."
         )
-    times = per_run(t, [len(run) for run in runs], several, "t")
-    steps = [
-        stamps_and_steps(own, len(run), "t" if own is t else f"t[{i}]")[1]
-        for i, (run, own) in enumerate(zip(runs, times))
-    ]
+    steps = [steps for _, steps in given.clocks(t, stamps_and_steps)]
     xp, frame = namespace(runs, steps), np.arange(frames)
     record = Record(
         xp.stack([run[np.minimum(frame, len(run) - 1), :MOST_SIZES] for run in runs]),

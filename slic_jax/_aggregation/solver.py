@@ -1,19 +1,17 @@
 """Solve the Smoluchowski equation for a given kernel."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._data import arguments
-from .._data.times import seconds, stamps_and_steps
+from .._data.times import from_origin, seconds, stamps_and_steps
 from .._numerics.arrays import magnitude
+from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, namespace, precision_for, program
 from .collisions import Collisions
-
-if TYPE_CHECKING:
-    from .._numerics.integration import Trajectory
 
 MOST_SIMULATED_SIZES = 2000
 
@@ -21,7 +19,7 @@ MOST_SIMULATED_SIZES = 2000
 @program(static=("closed",))
 def _solve(
     table: Float[Array, "sizes sizes"], n0: Float[Array, " sizes"], t: Array, closed: bool
-) -> "Trajectory":
+) -> Trajectory:
     from .._numerics.integration import integrate
 
     collisions = Collisions.of((table + table.T) / 2, 0 if closed else 1)
@@ -50,7 +48,7 @@ def _checked_table(values: Any, sizes: int) -> Any:
 
 def smoluchowski(
     kernel: ArrayLike | Callable[[Any, Any], ArrayLike], n0: Any, t: Any, *, closed: bool = True
-) -> "Trajectory":
+) -> Trajectory:
     """Simulate aggregation, differentiably in the kernel, `n0` and `t`.
 
     Args:
@@ -76,7 +74,7 @@ def smoluchowski(
         raise ValueError(f"n0[{arguments.first_index(n0 < 0)}] is negative.")
     if t.ndim != 1 or not len(t):
         raise ValueError(f"t must be a vector of times; it has shape {t.shape}.")
-    t = stamps_and_steps(t, len(t))[0]
+    _, t = from_origin(stamps_and_steps(t, len(t))[0])
     if callable(kernel):
         kernel = kernel(*np.indices((len(n0), len(n0)), float) + 1)
     table = _checked_table(kernel, len(n0))

@@ -58,7 +58,7 @@ def discover_batch(
         using: The verb to apply: `discover` by default, `discover_pde` if `options` has a `grid`,
             or any other, such as `discover_kernel`.
         chunk_size: How many replicates to hold at once. The default follows the memory available.
-        progress: Show a bar once the work has taken two seconds.
+        progress: Show a bar in a terminal or notebook, once the work has taken two seconds.
         **options: Passed to the verb.
 
     Returns:
@@ -118,13 +118,19 @@ class Ensemble(eqx.Module):
 
 
 def discover_ensemble(
-    x: Any, t: Any = None, *, key: PRNGKeyArray, members: int = 50, **options: Any
+    x: Any,
+    t: Any = None,
+    *,
+    key: PRNGKeyArray,
+    members: int = 50,
+    progress: bool = True,
+    **options: Any,
 ) -> Ensemble:
     """Repeat `discover` on resampled data, to see how often each term is chosen.
 
     The data is cut into 20 stretches, and each member sees a random 13 of them, which is the share
-    of distinct samples in a bootstrap. The same `key` gives the same result. The other arguments
-    are those of `discover`.
+    of distinct samples in a bootstrap. The same `key` gives the same result. `progress` is as in
+    `discover_batch`, and the other arguments are those of `discover`.
     """
     data = read(x, t, options.get("names"), options.get("inputs"), options.get("weights"))
     given, several = split_runs(x)
@@ -146,7 +152,8 @@ def discover_ensemble(
         return find(weights=masked if several else masked[0])
 
     masks = lambda indices: 1.0 * kept[indices][:, stretch]
-    batch = map_replicates(member, masks, (members, sum(each.size for each in weights)))
+    shape = members, sum(each.size for each in weights)
+    batch = map_replicates(member, masks, shape, progress=progress)
     voted = np.asarray(batch.inclusion).T > 0.5
     by_name = lambda flags: {
         name: np.array(batch.terms)[own].tolist() for name, own in zip(batch.equations, flags)

@@ -49,7 +49,8 @@ def map_replicates(
         work = _on_devices(fit, source, mine, size, chunk_size)
     else:
         work = _in_threads(fit, fit_stack, source, mine, size, chunk_size)
-    quiet = not progress or jax.process_index() > 0
+    # Given None, tqdm draws only in a terminal or a notebook, and so keeps out of logs.
+    quiet = None if progress and jax.process_index() == 0 else True
     with precision_for() as precision, tqdm(total=share, unit="fit", delay=2, disable=quiet) as bar:
         parts = []
         for part in work:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._model import report, storage
+from .._model import report, schema, storage
 from .._model.model import Model
 from .._runtime.precision import is_traced
 
@@ -90,7 +90,7 @@ class Batch(eqx.Module):
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the whole batch as versioned JSON."""
-        storage.save(self, path)
+        storage.write(schema.describe(self.stacked, batch=True), path)
 
     def __repr__(self) -> str:
         if is_traced(self.coefficients):

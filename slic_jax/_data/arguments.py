@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import suggestion
+from .._checks import in_order, suggestion
 from .._runtime.precision import is_traced, namespace
 from .._select.criteria import CRITERIA, Criterion, Fixed, OneOf
 from .._select.search import AbstractSearch, BestSubset
@@ -86,7 +86,7 @@ def require_finite(array: Any, argument: str, holes_allowed: bool = False) -> No
 
 def distinct_names(names: str | Iterable[str], count: int, what: str) -> tuple[str, ...]:
     """Check `names` for `count` things, such as states or fields."""
-    names = (names,) if isinstance(names, str) else tuple(names)
+    names = in_order(names, "names")
     if not all(isinstance(name, str) and name.strip() for name in names):
         raise TypeError(f"names must be non-empty strings; got {names!r}.")
     if len(names) != count:

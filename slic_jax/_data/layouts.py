@@ -1,5 +1,6 @@
 """Tell runs, tables and signals apart in the shapes that people hold them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,18 @@ from . import arguments
 LEAST_SAMPLES = 10
 
 
-def _is_sequence(value: Any) -> bool:
+def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple)
 
 
 def depth(value: Any) -> int:
     """The number of axes, of an array or of nested lists that may be ragged."""
-    return (1 + (depth(value[0]) if value else 0)) if _is_sequence(value) else np.ndim(value)
+    return (1 + (depth(value[0]) if value else 0)) if is_sequence(value) else np.ndim(value)
 
 
 def split_runs(x: Any) -> tuple[list[Any], bool]:
     """The runs in `x`, and whether it was given as several."""
-    if _is_sequence(x) and depth(x) == 2:
+    if is_sequence(x) and depth(x) == 2:
         # A list of vectors is a table's rows if they are short, and runs of one state if long.
         several = len(x[0]) > len(x) or (
             len(x[0]) >= LEAST_SAMPLES and len({np.size(v) for v in x}) > 1
@@ -29,23 +30,6 @@ def split_runs(x: Any) -> tuple[list[Any], bool]:
     else:
         several = depth(x) == 3
     return (list(x), True) if several else ([x], False)
-
-
-def per_run(
-    value: Any, lengths: list[int], several: bool, argument: str, rank: int = 1
-) -> list[Any]:
-    """One entry for each run, from either that or one entry that all runs share.
-
-    `rank` is the number of axes of a full entry.
-    """
-    if not several or depth(value) == 0:
-        return [value] * len(lengths)
-    nested = depth(value) > rank or (_is_sequence(value) and any(map(depth, value)) and rank == 1)
-    if len(value) == len(lengths) and (nested or len(value) != lengths[0]):
-        return list(value)
-    if nested:
-        raise ValueError(f"{argument} has {len(value)} entries for {len(lengths)} runs.")
-    return [value] * len(lengths)
 
 
 def table(run: Any, label: str) -> Any:
@@ -89,3 +73,39 @@ def column_names(runs: list[Any], label: str) -> tuple[list[Any], tuple[str, ...
                 )
             runs = [*runs[:i], run[columns], *runs[i + 1 :]]
     return runs, tuple(columns) if all(isinstance(name, str) for name in columns) else None
+
+
+def has_own_index(value: Any) -> bool:
+    """Whether this is a table whose index is more than row numbers.
+
+    Dropping or picking rows leaves their numbers behind as an unnamed index of integers.
+    """
+    return arguments.is_table(value) and (
+        value.index.dtype.kind not in "iu" or value.index.name is not None
+    )
+
+
+def aligned(value: Any, indexes: Sequence[Any], label: str) -> Any:
+    """A table's rows in the order of one of `indexes`, each of which labels the same samples.
+
+    A label that the table lacks gives a missing cell. Anything else goes by position.
+    """
+    if not indexes or not arguments.is_table(value) or any(map(value.index.equals, indexes)):
+        return value
+    # Row numbers say nothing about times, and dates nothing about numbers.
+    kind = lambda index: "f" if index.dtype.kind in "iu" else index.dtype.kind
+    numbered = not has_own_index(value)
+    alike = [
+        index
+        for index in indexes
+        if kind(index) == kind(value.index) and numbered != has_own_index(index.to_series())
+    ]
+    if not alike and (numbered or not any(has_own_index(index.to_series()) for index in indexes)):
+        return value
+    for index in alike:
+        if value.index.is_unique and index.isin(value.index).mean() > 0.5:
+            return value.reindex(index)
+    raise ValueError(
+        f"{label} cannot be aligned with x: its index repeats labels or lacks most of those of x. "
+        "To match the rows by position, pass its .to_numpy()."
+    )

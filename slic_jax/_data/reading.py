@@ -1,16 +1,17 @@
 """Read runs, times, inputs and weights in the shapes that people hold them."""
 
-import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._checks import in_order
 from .._runtime.precision import namespace
 from .._terms.scope import Scope
 from . import arguments
-from .layouts import LEAST_SAMPLES, column_names, depth, per_run, signal, split_runs, table
+from .layouts import LEAST_SAMPLES, column_names, depth, has_own_index, signal, split_runs, table
 from .record import Run
+from .runs import Runs
 from .times import break_at_gaps, stamps_and_steps
 
 MOST_STATES = 64
@@ -24,14 +25,14 @@ class Measurements(NamedTuple):
     kept: tuple[int, ...]
     """The place of each run among those given; runs of zero weight are left out."""
     given: int
+    indexes: Sequence[Sequence[Any]]
+    """For each run given, the labels of its rows, to which other tables are aligned."""
 
     def scope(self, order: int = 1) -> Scope:
         """The variables of the library: states, velocities for order 2, and inputs."""
-        variables = (
-            self.names + tuple(f"{name}_t" for name in self.names) * (order - 1) + self.inputs
-        )
-        arguments.require_distinct(variables)
-        return Scope(variables, () if "t" in variables else ("t",))
+        scope = Scope.of_states(self.names, self.inputs, order)
+        arguments.require_distinct(scope.variables)
+        return scope
 
 
 def _weights(value: Any, shape: tuple[int, int]) -> Any:
@@ -59,17 +60,17 @@ def _check_orientation(shape: tuple[int, int], t: Any, label: str) -> None:
         )
 
 
-def _has_own_index(run: Any) -> bool:
-    """Whether this is a table whose index is more than the row numbers that pandas gives it."""
-    if not arguments.is_table(run):
-        return False
-    return type(run.index).__name__ != "RangeIndex" or run.index.name is not None
-
-
 def _with_times(given: list[Any], t: Any, several: bool) -> tuple[list[Any], Any]:
     """The runs and their times, which for tables may be a named column or the index."""
-    if t is None and not all(map(_has_own_index, given)):
-        raise TypeError("t is missing: pass the time step, the sample times, or a column's name.")
+    if t is None and not all(map(has_own_index, given)):
+        advice = (
+            " An unnamed index of integers is taken for row numbers. If it holds the times, pass "
+            "t=x.index."
+        )
+        raise TypeError(
+            "t is missing: pass the time step, the sample times, or a column's name."
+            + advice * arguments.is_table(given[0])
+        )
     if isinstance(t, str):
         if not all(t in getattr(run, "columns", ()) for run in given):
             raise TypeError(f"t must hold numbers or name a column of x; got {t!r}.")
@@ -79,15 +80,9 @@ def _with_times(given: list[Any], t: Any, several: bool) -> tuple[list[Any], Any
     return given, [run.index for run in given] if several else given[0].index
 
 
-def _signals(inputs: Any, lengths: list[int], several: bool) -> dict[str, list[Any]]:
-    """Each input's value for each run."""
-    if inputs is None:
-        return {}
-    if not isinstance(inputs, Mapping) and not hasattr(inputs, "columns"):
-        raise TypeError("inputs must be a dict from each input's name to its signal.")
-    return {
-        name: per_run(each, lengths, several, f"inputs[{name!r}]") for name, each in inputs.items()
-    }
+def _clock(t: Any, length: int, label: str) -> tuple[Any, Any, int]:
+    stamps, steps = stamps_and_steps(t, length, label)
+    return stamps, *break_at_gaps(steps)
 
 
 def _state_names(
@@ -95,7 +90,7 @@ def _state_names(
 ) -> tuple[str, ...]:
     if names is None:
         names = columns or arguments.default_names("xyz", states)
-    names = (names,) if isinstance(names, str) else tuple(names)
+    names = in_order(names, "names")
     if states == 1 and len(names) == runs > 1:
         raise ValueError(
             "x looks transposed: it has one vector for each name. Stack them as columns."
@@ -107,34 +102,24 @@ def read(
     x: Any, t: Any, names: Iterable[str] | None, inputs: Mapping[str, Any] | None, weights: Any
 ) -> Measurements:
     """Check everything that describes the runs."""
-    given, several = split_runs(x)
-    if not given:
-        raise ValueError("x is empty: it has no runs.")
-    given, t = _with_times(given, t, several)
-    given, columns = column_names(given, "x")
-    labels = [f"x[{i}]" for i in range(len(given))] if several else ["x"]
-    tables = [table(run, label) for run, label in zip(given, labels)]
-    lengths, states = [len(values) for values in tables], tables[0].shape[1]
-    times, signals = per_run(t, lengths, several, "t"), _signals(inputs, lengths, several)
-    for_every_cell = getattr(weights, "shape", None) == tables[0].shape
-    weights = per_run(weights, lengths, several, "weights", rank=1 + for_every_cell)
-
-    @functools.cache
-    def timing(length: int, own: int | None) -> tuple[Any, Any, int]:
-        """Runs that share `t` and a length are timed once."""
-        given, label = (t, "t") if own is None else (times[own], f"t[{own}]")
-        stamps, steps = stamps_and_steps(given, length, label)
-        return stamps, *break_at_gaps(steps)
+    plain, several = split_runs(x)
+    timed, t = _with_times(plain, t, several)
+    timed, columns = column_names(timed, "x")
+    indexes = [(a.index, b.index) if arguments.is_table(a) else () for a, b in zip(plain, timed)]
+    given = Runs.of(timed, several, "x", table, indexes)
+    shapes = [values.shape for values in given.arrays]
+    if any(width > length for length, width in shapes):
+        for shape, own, label in zip(shapes, given.each(t, "t"), given.labels):
+            _check_orientation(shape, own, label)
+    states = given.require_equal([shape[1] for shape in shapes], "states")
+    input_names, signals = given.inputs(inputs)
+    for_every_cell = getattr(weights, "shape", None) == shapes[0]
+    weights = given.each(weights, "weights", rank=1 + for_every_cell)
 
     runs, kept, remarks, gaps = [], [], [], 0
-    for i, (values, label) in enumerate(zip(tables, labels)):
-        _check_orientation(values.shape, times[i], label)
-        if values.shape[1] != states:
-            raise ValueError(f"{label} has {values.shape[1]} states, but x[0] has {states}.")
-        stamps, steps, found = timing(len(values), None if times[i] is t else i)
-        driving = [
-            signal(each[i], len(values), f"inputs[{name!r}]") for name, each in signals.items()
-        ]
+    for i, (stamps, steps, found) in enumerate(given.clocks(t, _clock)):
+        values, label = given.arrays[i], given.labels[i]
+        driving = [signal(each, len(values), name) for name, each in signals[i].items()]
         weight = _weights(weights[i], values.shape)
         if isinstance(weight, np.ndarray) and not weight.any():
             remarks.append(f"{label} has zero weight and was left out.")
@@ -146,12 +131,12 @@ def read(
         gaps += found
     if gaps:
         remarks.append(f"Long gaps in the times, with nothing bridged across: {gaps}.")
-    if names is None and len(given) > 1 and depth(x) == 2 and len(set(lengths)) == 1:
-        remarks.append(f"x was read as {len(given)} runs of one state, not as {len(given)} states.")
-    _check_amount(runs, states, signals)
-    names = _state_names(names, columns, len(given), states)
-    input_names = arguments.distinct_names(signals, len(signals), "inputs")
-    return Measurements(runs, names, input_names, tuple(remarks), tuple(kept), len(given))
+    count = len(shapes)
+    if names is None and count > 1 and depth(x) == 2 and len(set(shapes)) == 1:
+        remarks.append(f"x was read as {count} runs of one state, not as {count} states.")
+    _check_amount(runs, states, signals[0])
+    names = _state_names(names, columns, count, states)
+    return Measurements(runs, names, input_names, tuple(remarks), tuple(kept), count, indexes)
 
 
 def _check_amount(runs: list[Run], states: int, inputs: Iterable[str]) -> None:
@@ -167,9 +152,7 @@ def _check_amount(runs: list[Run], states: int, inputs: Iterable[str]) -> None:
         )
     if namespace(runs) is np and any(np.isnan(run.values).any() for run in runs):
         present = sum(np.sum(~np.isnan(run.values), axis=0) for run in runs)
-        labels = [f"column {i} of x" for i in range(states)] + [
-            f"inputs[{name!r}]" for name in inputs
-        ]
+        labels = [f"column {i} of x" for i in range(states)] + list(inputs)
         for label, count in zip(labels, np.asarray(present)):
             if count < LEAST_SAMPLES:
                 raise ValueError(

@@ -9,23 +9,55 @@ from .._runtime.precision import is_traced, namespace
 from .arguments import numbers, require_finite
 
 _GAP_RATIO = 8
-_DATES = (datetime.date, np.datetime64)
-_SPANS = (datetime.timedelta, np.timedelta64)
+_TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
-def seconds(t: Any, argument: str = "t") -> Any:
-    """Numbers as they are; durations in seconds; dates in seconds since the first."""
-    if not is_traced(t) and namespace(t) is np and np.size(t):
-        stamps = np.asarray(t)
-        first = stamps.flat[0]
-        if isinstance(first, _DATES):
-            stamps, first = (
-                stamps - stamps.ravel()[:1].reshape([1] * stamps.ndim),
-                datetime.timedelta(),
-            )
-        if isinstance(first, _SPANS):
-            return stamps.astype("timedelta64[ns]") / np.timedelta64(1, "s")
-    return numbers(t, argument)
+def _stamps(t: Any) -> np.ndarray | None:
+    """Dates, in UTC, or durations as a NumPy array of their own resolution. None for the rest."""
+    kind = getattr(getattr(t, "dtype", None), "kind", "O")
+    if kind in "Mm":
+        return np.asarray(t, t.dtype.base)
+    if kind != "O" or namespace(t) is not np or not np.size(t):
+        return None
+    cells = np.asarray(t)
+    if not isinstance(cells.flat[0], _TIMES):
+        return None
+    return np.array([_stamp(cell) for cell in cells.flat]).reshape(cells.shape)
+
+
+def _stamp(cell: Any) -> Any:
+    if hasattr(cell, "to_numpy"):  # NumPy would read pandas' scalars only to the microsecond.
+        return cell.to_numpy()
+    if isinstance(cell, datetime.timedelta | np.timedelta64):
+        return np.timedelta64(cell)
+    if getattr(cell, "tzinfo", None):
+        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(cell)
+
+
+def _whole_and_fraction(stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In seconds. A difference of the stamps themselves would overflow past 292 years."""
+    whole = stamps.astype(f"{stamps.dtype.kind}8[s]")
+    return whole.astype(np.int64), (stamps - whole) / np.timedelta64(1, "s")
+
+
+def seconds(t: Any, argument: str = "t", like: Any = None) -> Any:
+    """Numbers as they are; durations in seconds; dates in seconds since the first.
+
+    If `like` holds dates too, they count from its first.
+    """
+    stamps = _stamps(t)
+    if stamps is None or not stamps.size:
+        return numbers(t if stamps is None else np.zeros(stamps.shape), argument)
+    if stamps.dtype.kind == "m" and np.datetime_data(stamps.dtype)[0] in ("Y", "M"):
+        raise ValueError(f"{argument} is in months or years, whose lengths vary. Pass numbers.")
+    whole, fraction = _whole_and_fraction(stamps)
+    if stamps.dtype.kind == "M":
+        other = _stamps(like)
+        first = (other if other is not None and other.dtype.kind == "M" else stamps).ravel()[0]
+        start, offset = _whole_and_fraction(first)
+        whole, fraction = whole - start, fraction - offset
+    return np.asarray(whole + fraction)
 
 
 def stamps_and_steps(t: Any, length: int, argument: str = "t") -> tuple[Any, Any]:
@@ -52,9 +84,9 @@ def stamps_and_steps(t: Any, length: int, argument: str = "t") -> tuple[Any, Any
     return _unrounded(t, steps, float(resolution)) if xp is np else (t, steps)
 
 
-def increasing_times(t: Any, argument: str = "t") -> Any:
+def increasing_times(t: Any, argument: str = "t", like: Any = None) -> Any:
     """A vector of times, checked to be finite and increasing if it is concrete."""
-    t = seconds(t, argument)
+    t = seconds(t, argument, like)
     if t.ndim != 1 or not len(t):
         raise ValueError(f"{argument} must be a vector of times; it has shape {t.shape}.")
     require_finite(t, argument)
@@ -69,6 +101,11 @@ def increasing_times(t: Any, argument: str = "t") -> Any:
             f"{argument} must increase, but {argument}[{bad}] = {t[bad]:g} (index {bad}) {fault}."
         )
     return t
+
+
+def from_origin(times: Any) -> tuple[Any, Any]:
+    """The first time and the times since, which float32 can tell apart even for Unix times."""
+    return namespace(times).asarray(1.0 * times[0]), 1.0 * (times - times[0])
 
 
 def break_at_gaps(steps: Any) -> tuple[Any, int]:

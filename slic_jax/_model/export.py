@@ -1,14 +1,22 @@
-"""Models as SymPy, LaTeX and Markdown."""
+"""Equations as SymPy, LaTeX and Markdown."""
 
+import functools
 import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import sympy
-from sympy.printing.latex import LatexPrinter, accepted_latex_functions, greek_letters_set
+from sympy.core.function import AppliedUndef
+from sympy.printing.latex import LatexPrinter, greek_letters_set
+from sympy.utilities.lambdify import implemented_function
 
-from .._terms.expression import Algebra, UserCall, interpret, symbols
+from .._runtime.precision import precision_for
+from .._select.regression import Fit
+from .._terms.basis import Basis
+from .._terms.expression import Algebra, interpret, symbols
 from .._terms.scope import Term
-from .model import Model
 
 _SPELLINGS = {"abs": "Abs", "arcsin": "asin", "arccos": "acos", "arctan": "atan"}
 _LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\hat{}", "~": r"\sim ", " ": r"\ ", "\n": r"\ "} | {
@@ -16,47 +24,72 @@ _LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\hat{}", "~": r"\sim ", " ": r"\ 
 }
 
 
-def _user_call(node: UserCall, *arguments: sympy.Expr) -> sympy.Expr:
-    return sympy.Function(node.name)(*arguments)  # pyright: ignore
+@functools.lru_cache(maxsize=256)
+def _implemented(name: str, function: Callable) -> Any:
+    """Without its implementation, `lambdify` would take a name such as gamma for SciPy's own."""
+
+    def numeric(*arguments: Any) -> np.ndarray:
+        with precision_for():
+            return np.asarray(jnp.vectorize(function)(*(np.asarray(a, float) for a in arguments)))[
+                ()
+            ]
+
+    return implemented_function(name, numeric)
 
 
 _SYMBOLIC = Algebra(
     number=lambda value: sympy.Integer(int(value)) if value == int(value) else sympy.Float(value),
     call=lambda name, argument: getattr(sympy, _SPELLINGS.get(name, name))(argument),
-    user_call=_user_call,
+    user_call=lambda node, *arguments: _implemented(node.name, node.function)(*arguments),
 )
 
 
-def _term(term: Term, name: str, values: dict) -> sympy.Expr:
-    """The term over plain symbols. A field's own derivative is a symbol too, such as u_xx."""
+def _derivative(value: sympy.Expr, along: str) -> sympy.Expr:
+    return sympy.Derivative(value, *map(sympy.Symbol, along), evaluate=False) if along else value
+
+
+def _term(term: Term, name: str, values: Mapping[str, sympy.Expr]) -> sympy.Expr:
+    """Where fields are plain symbols, so are their own derivatives, such as u_xx."""
     value = interpret(
         term.product, {s: values.get(s, sympy.Symbol(s)) for s in symbols(term.product)}, _SYMBOLIC
     )
-    if not term.derivative:
-        return value
-    if isinstance(value, sympy.Symbol):
+    if term.derivative and isinstance(value, sympy.Symbol) and not name.startswith("("):
         return sympy.Symbol(name)
-    return sympy.Derivative(value, *map(sympy.Symbol, term.derivative), evaluate=False)
+    return _derivative(value, term.derivative)
 
 
-def to_sympy(model: Model, digits: int = 17) -> list[sympy.Eq]:
-    fit, basis = model._concrete_fit(), model.basis
-    values = {
+def fields_as_functions(basis: Basis, equations: Sequence[str]) -> dict[str, sympy.Expr]:
+    """A PDE's fields, their derivatives and its left sides, as functions of time and space."""
+    scope = basis.scope
+    axes = list(map(sympy.Symbol, scope.extras))
+    fields: dict[str, Any] = {name: sympy.Function(name)(*axes) for name in scope.variables}  # pyright: ignore
+    derived = (basis.symbols & scope.partials.keys()) | set(equations)
+    parts = {name: name.rsplit("_", 1) for name in derived}
+    return fields | {name: _derivative(fields[of], along) for name, (of, along) in parts.items()}
+
+
+def to_sympy(
+    fit: Fit,
+    basis: Basis,
+    equations: Sequence[str],
+    meanings: Mapping[str, sympy.Expr] | None = None,
+    digits: int = 17,
+) -> list[sympy.Eq]:
+    """Names without an entry in `meanings` become plain symbols."""
+    values = dict(meanings or {}) | {
         p.name: sympy.Float(float(v), digits) for p, v in zip(basis.parameters, fit.parameters)
     }
 
-    def right_side(coefficients: np.ndarray) -> sympy.Expr:
+    def equation(name: str, coefficients: np.ndarray) -> Any:
         parts = (
             sympy.Float(float(coefficients[i]), digits)
             * _term(basis.terms[i], basis.names[i], values)
             for i in np.flatnonzero(coefficients)
         )
-        return sympy.Add(*parts)
+        left = (meanings or {}).get(name, sympy.Symbol(name))
+        return sympy.Eq(left, sympy.Add(*parts), evaluate=False)
 
-    return [
-        sympy.Eq(sympy.Symbol(name), right_side(np.asarray(column)), evaluate=False)  # pyright: ignore
-        for name, column in zip(model.equations, fit.coefficients.T)
-    ]
+    return list(map(equation, equations, np.asarray(fit.coefficients).T))
 
 
 def _latex_name(name: str) -> str:
@@ -74,6 +107,10 @@ def _latex_name(name: str) -> str:
         return name
     if name in greek_letters_set and name != "omicron":
         return f"\\{name} "
+    return _upright(name)
+
+
+def _upright(name: str) -> str:
     return rf"\mathrm{{{''.join(_LATEX_ESCAPES.get(c, c) for c in name)}}}"
 
 
@@ -83,21 +120,23 @@ class _EscapingPrinter(LatexPrinter):
     def _print_Symbol(self, expr: sympy.Symbol, style: str = "plain") -> str:
         return _latex_name(expr.name)
 
-    def _hprint_Function(self, func: str) -> str:
-        return rf"\{func}" if func in accepted_latex_functions else _latex_name(func)
+    def _print_Function(self, expr: Any, exp: str | None = None) -> str:
+        if not isinstance(expr, AppliedUndef):
+            return super()._print_Function(expr, exp)
+        name, arguments = _upright(expr.func.__name__), ", ".join(map(self._print, expr.args))
+        return rf"{name}{f'^{{{exp}}}' if exp else ''}\left({arguments}\right)"
 
     def _print_Derivative(self, expr: sympy.Derivative) -> str:
         return rf"\left({self._print(expr.expr)}\right)_{{{''.join(map(str, expr.variables))}}}"
 
 
-def to_latex(model: Model, digits: int) -> str:
+def to_latex(fit: Fit, basis: Basis, equations: Sequence[str], digits: int) -> str:
     show = _EscapingPrinter().doprint
-    lines = (
-        f"{show(equation.lhs)} &= {show(equation.rhs)}" for equation in to_sympy(model, digits)
-    )
+    symbolic = to_sympy(fit, basis, equations, digits=digits)
+    lines = (f"{show(equation.lhs)} &= {show(equation.rhs)}" for equation in symbolic)
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
 
-def to_markdown(model: Model) -> str:
-    notes = ("- " + re.sub(r"([\\`*_$<>&\[\]])", r"\\\1", note) for note in model.notes)
-    return "\n".join([f"$${model.to_latex()}$$", "", *notes])
+def to_markdown(latex: str, notes: Sequence[str]) -> str:
+    items = ("- " + re.sub(r"([\\`*_$<>&\[\]])", r"\\\1", note) for note in notes)
+    return "\n".join([f"$${latex}$$", "", *items])

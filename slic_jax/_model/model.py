@@ -1,7 +1,7 @@
 """The model that every verb returns."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._runtime.precision import is_traced
 from .._select.regression import Fit
 from .._terms.basis import Basis
-from . import report
+from . import report, schema, storage
 
 if TYPE_CHECKING:
     import sympy
@@ -24,6 +24,9 @@ class Model(eqx.Module):
     A model is an immutable pytree, so it can be returned from `jit`, `vmap` and `grad`. Its arrays
     work there; its text (`notes`, `alternatives`, printing, export) needs concrete values.
     """
+
+    kind: ClassVar[str] = "regression"
+    """What a saved file calls this class."""
 
     fit: Fit
     basis: Basis = eqx.field(static=True)
@@ -106,19 +109,26 @@ class Model(eqx.Module):
         """One SymPy equation for each column of `coefficients`, at full precision."""
         from .export import to_sympy
 
-        return to_sympy(self)
+        return to_sympy(self._concrete_fit(), self.basis, self.equations)
 
     def to_latex(self, digits: int = 4) -> str:
         """The equations as a LaTeX `aligned` block, with names escaped."""
         from .export import to_latex
 
-        return to_latex(self, digits)
+        return to_latex(self._concrete_fit(), self.basis, self.equations, digits)
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model as versioned JSON. An existing file is replaced whole or not at all."""
-        from .storage import save
+        storage.write(schema.describe(self, batch=False), path)
 
-        save(self, path)
+    # `jax.jit` hashes and compares what it is given, even while tracing, and arrays allow neither.
+    # So a model hashes by identity, and its methods are Python's and not Equinox's pytrees.
+    __hash__ = object.__hash__
+    if not TYPE_CHECKING:
+        __getattribute__ = object.__getattribute__
+
+    def __eq__(self, other: object) -> Any:
+        return self is other or super().__eq__(other)
 
     def __str__(self) -> str:
         if is_traced(self.coefficients) or self.coefficients.ndim > 2:
@@ -132,7 +142,7 @@ class Model(eqx.Module):
     def _repr_markdown_(self) -> Any:
         from .export import to_markdown
 
-        return to_markdown(self) if self.coefficients.ndim == 2 else None
+        return to_markdown(self.to_latex(), self.notes) if self.coefficients.ndim == 2 else None
 
     def _repr_latex_(self) -> Any:
         return f"$${self.to_latex()}$$" if self.coefficients.ndim == 2 else None

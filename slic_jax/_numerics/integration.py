@@ -7,37 +7,48 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from .arrays import epsilon
+from .trajectory import Status, Trajectory
 
 MOST_STEPS = 16**5
 _MOST_DIFFERENTIATED_STEPS = 16**4
+_FIXED_STEPS = _MOST_DIFFERENTIATED_STEPS // 2
+# Enough for a sharp transient, and spent in about 0.1 s if the equations turn out to be stiff.
+_BURST = 16**4 // 4
 
 
-class Trajectory(eqx.Module):
-    """The result of a simulation."""
-
-    states: Float[Array, "time ..."]
-    """One row for each time. Rows that the solver did not reach are NaN."""
-    ok: Bool[Array, ""]
-    """False if the solution blew up or the solver ran out of steps."""
-
-    @staticmethod
-    def of(states: Float[Array, "time ..."]) -> "Trajectory":
-        finite = jnp.isfinite(states)
-        return Trajectory(jnp.where(finite, states, jnp.nan), jnp.all(finite))
+def tolerance_for(states: Array) -> float:
+    """The relative error allowed in a step."""
+    return max(1e-9, 10 * epsilon(states))
 
 
 class _Controller(diffrax.PIDController):
-    """Gives up only on a step that is both too short and rejected.
+    """Gives up on a step that is both too short and rejected, or on a pace that cannot finish.
 
     A step that ends a rounding error before a stop is followed by a sliver, which is harmless.
     """
 
-    def adapt_step_size(self, *args: Any, **kwargs: Any) -> Any:
-        kept, *rest, result = super().adapt_step_size(*args, **kwargs)
-        return kept, *rest, diffrax.RESULTS.where(kept, diffrax.RESULTS.successful, result)
+    pace: int = eqx.field(static=True, default=MOST_STEPS)
+    """Steps are earned at this rate per unit of time, and up to `burst` of them can be saved."""
+    burst: int = eqx.field(static=True, default=MOST_STEPS)
+
+    def init(self, *args: Any, **kwargs: Any) -> Any:
+        end, state = super().init(*args, **kwargs)
+        return end, (state, jnp.full_like(end, self.burst))
+
+    def adapt_step_size(self, t0: Any, t1: Any, *args: Any) -> Any:  # pyright: ignore
+        *args, (state, saved) = args  # pyright: ignore
+        kept, *step, state, result = super().adapt_step_size(t0, t1, *args, state)  # pyright: ignore
+        length = jax.lax.stop_gradient(t1 - t0)
+        saved = jnp.minimum(saved + jnp.where(kept, length * self.pace, 0), self.burst) - 1
+        # Near a blow-up, a step of a few rounding units would be retried for ever at the same size.
+        shortest = min(64 * epsilon(length), 1e-6) * t0 + 1e-30
+        results = diffrax.RESULTS
+        result = results.where(kept | (length > shortest), result, results.dt_min_reached)
+        result = results.where(saved >= 0, result, results.max_steps_reached)
+        return kept, *step, (state, saved), result
 
 
 def integrate(
@@ -47,13 +58,15 @@ def integrate(
     scale: ArrayLike,
     solver: diffrax.AbstractSolver | None = None,
     kinks: Float[Array, " kinks"] | None = None,
+    patient: bool = True,
 ) -> Trajectory:
     """Solve dy/dt = field(t, y) from `start` at `times[0]`, differentiably in both modes.
 
     `scale` is each state's typical size, which sets the absolute tolerance. The solver steps
-    exactly to each of `kinks`, so that it cannot miss a short pulse in a sampled input.
+    exactly to each of `kinks`, so that it cannot miss a short pulse in a sampled input. Unless it
+    is `patient`, it stops as soon as its steps are too short to finish with.
     """
-    tolerance = max(1e-9, 10 * epsilon(start))
+    tolerance, solver = tolerance_for(start), solver or diffrax.Tsit5()
     scale = jax.lax.stop_gradient(jnp.asarray(scale, start.dtype))
     # States of size one and times from zero to one make the tolerances free of units.
     origin, span = times[0], jnp.where(len(times) > 1, times[-1] - times[0], 1)
@@ -62,33 +75,42 @@ def integrate(
         eqx.filter_closure_convert(unit_field, origin, start), eqx.is_array
     )
 
-    # Near a blow-up, a step of a few rounding units would be retried for ever at the same size.
-    shortest = min(64 * epsilon(start), 1e-6)
-
-    def solve(operands: Any, adjoint: diffrax.AbstractAdjoint, max_steps: int) -> Array:
+    def solve(operands: Any, adjoint: diffrax.AbstractAdjoint, max_steps: int) -> tuple:
         captured, y0, ts, stops = operands
-        controller = _Controller(
-            rtol=tolerance, atol=1e-3 * tolerance, dtmin=shortest, force_dtmin=False
-        )
-        if stops is not None:
-            controller = diffrax.ClipStepSizeController(
-                controller, step_ts=jax.lax.stop_gradient(stops)
-            )
+        zero, one = jnp.zeros((), ts.dtype), jnp.ones((), ts.dtype)
+        if isinstance(solver, diffrax.AbstractAdaptiveSolver):
+            first, burst = None, max_steps if patient else _BURST
+            controller = _Controller(tolerance, 1e-3 * tolerance, pace=max_steps, burst=burst)
+            if stops is not None:
+                stops = jax.lax.stop_gradient(stops)
+                controller = diffrax.ClipStepSizeController(controller, step_ts=stops)
+        else:
+            first, controller = one / _FIXED_STEPS, diffrax.ConstantStepSize()
         term = diffrax.ODETerm(
             lambda s, y, args: eqx.combine(args, static)(jnp.asarray(s, y.dtype), y)
         )
-        zero, one = jnp.zeros((), ts.dtype), jnp.ones((), ts.dtype)
-        return diffrax.diffeqsolve(
-            term, solver or diffrax.Tsit5(), zero, one, None, y0, captured,
+        solution = diffrax.diffeqsolve(
+            term, solver, zero, one, first, y0, captured,
             saveat=diffrax.SaveAt(ts=ts), stepsize_controller=controller,
             adjoint=adjoint, max_steps=max_steps, throw=False,
-        ).ys  # fmt: skip # pyright: ignore
+        )  # fmt: skip
+        results = diffrax.RESULTS
+        endings = [
+            solution.result == results.successful,
+            solution.result == results.max_steps_reached,
+        ]
+        cause = jnp.select(endings, [Status.NOT_FINITE, Status.OUT_OF_STEPS], Status.STALLED)
+        return solution.ys, cause
 
     # The plain loop is much quicker to compile and run. Only derivatives need the bounded one.
     run = jax.custom_jvp(lambda operands: solve(operands, diffrax.ForwardMode(), MOST_STEPS))
     bounded = lambda operands: solve(operands, diffrax.DirectAdjoint(), _MOST_DIFFERENTIATED_STEPS)
     run.defjvp(lambda primals, tangents: jax.jvp(bounded, primals, tangents))
     stops = None if kinks is None else (kinks - origin) / span
-    elapsed = (times - origin) / span
+    ordered = jnp.all(jnp.diff(times) > 0)
+    elapsed = jnp.where(ordered, (times - origin) / span, 0)
     unit_times = elapsed + jax.lax.stop_gradient(jnp.clip(elapsed, 0, 1) - elapsed)
-    return Trajectory.of(scale * run((captured, start / scale, unit_times, stops)))
+    states, cause = run((captured, start / scale, unit_times, stops))
+    return Trajectory.of(
+        jnp.where(ordered, scale * states, jnp.nan), jnp.where(ordered, cause, Status.UNORDERED)
+    )

@@ -10,14 +10,13 @@ from jaxtyping import Array, ArrayLike, Float
 from .._data.reading import read
 from .._data.record import Record, pack
 from .._numerics.arrays import explained_share
+from .._numerics.trajectory import Trajectory
 from .._pointwise.model import StateModel
 from .._runtime.precision import precision_for, program
 from .weak import WeakForm
 
 if TYPE_CHECKING:
     import diffrax
-
-    from .._numerics.integration import Trajectory
 
 
 class ODEModel(StateModel):
@@ -26,6 +25,8 @@ class ODEModel(StateModel):
     The model is a vector field, so `diffrax.ODETerm(model)` works. Its state holds the positions
     and then, for order 2, the velocities; that is also what `predict` takes.
     """
+
+    kind = "ode"
 
     order: int = eqx.field(static=True)
     scales: Float[Array, " variables"]
@@ -52,7 +53,7 @@ class ODEModel(StateModel):
         inputs: Mapping[str, Any] | None = None,
         *,
         solver: "diffrax.AbstractSolver | None" = None,
-    ) -> "Trajectory":
+    ) -> Trajectory:
         """Integrate from `x0` at the first of the times `t`.
 
         Args:
@@ -60,14 +61,16 @@ class ODEModel(StateModel):
             t: Increasing times.
             inputs: For each input, a number, a JAX function of time, its values at `t`, or a pair
                 `(times, values)` that covers `t`. Samples are joined by straight lines.
-            solver: A diffrax solver. The default is `Tsit5`; try `Kvaerno5` for a very stiff model.
+            solver: A diffrax solver. The default is `Tsit5`, and then `Kvaerno5` if the equations
+                prove stiff or stick at a jump. One without an error estimate takes 32,768 steps.
 
         Returns:
-            `.states`, with one row for each time, and `.ok`. After a blow-up the rows are NaN.
+            `.states`, with one row for each time, and `.ok`. After a failure the rows are NaN, and
+            `.reason` says why.
         """
         from .simulation import simulate
 
-        return simulate(self, x0, t, inputs, solver)
+        return simulate(self, self.scales, x0, t, inputs, solver)
 
     def score(
         self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None

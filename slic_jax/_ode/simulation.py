@@ -1,8 +1,8 @@
 """Integrate a discovered ODE, with its inputs."""
 
 import functools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import diffrax
 import equinox as eqx
@@ -12,79 +12,135 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._data import arguments
-from .._data.times import increasing_times
-from .._numerics.integration import Trajectory, integrate
+from .._data.layouts import has_own_index
+from .._data.times import from_origin, increasing_times
+from .._numerics.arrays import magnitude
+from .._numerics.integration import integrate, tolerance_for
+from .._numerics.trajectory import Status, Trajectory
+from .._pointwise.model import StateModel
+from .._runtime.loops import only_if, select
 from .._runtime.precision import namespace, precision_for, program
+from .._terms.softening import softened_terms
 
-if TYPE_CHECKING:
-    from .model import ODEModel
+# In tolerances. A narrower ramp would be lost in the error of a step.
+_RAMP_WIDTH = 10
 
 
 class _Sampled(eqx.Module):
     times: Float[Array, " samples"]
+    """Since the start."""
     values: Float[Array, " samples"]
 
-    def __call__(self, t: Array) -> Array:
-        return jnp.interp(t, self.times, self.values)
+
+class _Problem(NamedTuple):
+    model: StateModel
+    scales: Float[Array, " variables"]
+    origin: Float[Array, ""]
+    elapsed: Float[Array, " time"]
+    driving: dict[str, Any]
+
+    def inputs(self, elapsed: Array) -> dict[str, Array]:
+        def value(signal: Any) -> Any:
+            if isinstance(signal, _Sampled):
+                return jnp.interp(elapsed, signal.times, signal.values)
+            return signal(self.origin + elapsed) if callable(signal) else signal
+
+        return {name: jnp.asarray(value(s), elapsed.dtype) for name, s in self.driving.items()}
+
+    def solve(self, highest: Callable[..., Array], start: Array, **options: Any) -> Trajectory:
+        """`highest(elapsed, y, scale)` gives the left sides of the equations."""
+        scale = jnp.maximum(self.scales, jnp.abs(start))
+        scale = jax.lax.stop_gradient(jnp.where(scale > 0, scale, magnitude(scale)))
+        field = lambda s, y: jnp.concatenate([y[len(self.model.names) :], highest(s, y, scale)])
+        samples = [each.times for each in self.driving.values() if isinstance(each, _Sampled)]
+        kinks = jnp.concatenate(samples) if samples else None
+        return integrate(field, start, self.elapsed, scale, kinks=kinks, **options)
 
 
-def _driving(name: str, given: Any, t: Any) -> Any:
-    """One input as a pytree: a number, or a function of time."""
+def _driving(name: str, given: Any, t: Any, times: Any) -> Any:
+    """One input as a pytree: a number, samples or a function. `times` is `t` in numbers."""
     label = f"inputs[{name!r}]"
     if callable(given):
         return jax.tree_util.Partial(given.__call__ if isinstance(given, eqx.Module) else given)  # pyright: ignore
-    times = t
-    if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
-        times, given = increasing_times(given[0], f"the times of {label}"), given[1]
+    own = times
+    if has_own_index(given) and namespace(t) is np and (given.index.get_indexer(t) >= 0).all():
+        given = given.reindex(t)
+    elif isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
+        own, given = increasing_times(given[0], f"the times of {label}", like=t), given[1]
     values = arguments.numbers(given, label)
     arguments.require_finite(values, label)
     if values.ndim == 0:
         return values
-    if values.shape != times.shape:
+    if values.shape != own.shape:
         raise ValueError(
-            f"{label} has shape {values.shape} for {len(times)} times. If it was sampled at other "
+            f"{label} has shape {values.shape} for {len(own)} times. If it was sampled at other "
             "times, pass (times, values)."
         )
-    if namespace(times, t) is np:
-        margin = 1e-9 * (t[-1] - t[0])
-        if times[0] > t[0] + margin or times[-1] < t[-1] - margin:
+    if namespace(own, times) is np:
+        margin = 1e-9 * (times[-1] - times[0])
+        if own[0] > times[0] + margin or own[-1] < times[-1] - margin:
             raise ValueError(
-                f"{label} covers [{times[0]:g}, {times[-1]:g}], not the whole span [{t[0]:g}, "
-                f"{t[-1]:g}]."
+                f"{label} covers [{own[0]:g}, {own[-1]:g}], not the whole span [{times[0]:g}, "
+                f"{times[-1]:g}]."
             )
-    return _Sampled(times, values)
+    return _Sampled(1.0 * (own - times[0]), values)
 
 
 def simulate(
-    model: "ODEModel",
+    model: StateModel,
+    scales: Array,
     x0: Any,
     t: Any,
     inputs: Mapping[str, Any] | None,
     solver: diffrax.AbstractSolver | None,
 ) -> Trajectory:
-    start, t = model._checked_states(x0, "x0"), increasing_times(t)
+    start, times = 1.0 * model._checked_states(x0, "x0"), increasing_times(t)
     arguments.require_finite(start, "x0")
-    driving = {name: _driving(name, given, t) for name, given in model._own_inputs(inputs).items()}
+    if not isinstance(solver, diffrax.AbstractSolver | None):
+        raise TypeError(f"solver must be a diffrax solver, such as Dopri8(); got {solver!r}.")
+    inputs = model._own_inputs(inputs)
+    driving = {name: _driving(name, given, t, times) for name, given in inputs.items()}
+    origin, elapsed = from_origin(times)
+    problem = _Problem(model, scales, origin, elapsed, driving)
     closed_over = [
-        jax.make_jaxpr(given)(0.0).consts for given in (inputs or {}).values() if callable(given)
+        jax.make_jaxpr(given)(0.0).consts for given in inputs.values() if callable(given)
     ]
-    with precision_for(model, start, t, driving, closed_over, model.basis.captured()) as precision:
-        return precision.hand_back(_simulate(*precision.cast((model, start, t, driving)), solver))
+    with precision_for(problem, start, closed_over, model.basis.captured()) as precision:
+        problem, start = precision.cast((problem, start))
+        result = _as_given(problem, start, solver)
+        if solver is None:
+            stuck = (result.status == Status.STALLED) | (result.status == Status.OUT_OF_STEPS)
+            retry = lambda first: _as_stiff(problem, start, first, stuck)
+            result = only_if(jnp.any(stuck), retry, result)
+        return precision.hand_back(result)
+
+
+def _over_starts(function: Callable, start: Array) -> Callable:
+    return functools.reduce(lambda f, _: jax.vmap(f), range(start.ndim - 1), function)
 
 
 @program(static=("solver",))
-def _simulate(
-    model: "ODEModel",
-    start: Array,
-    t: Array,
-    driving: dict[str, Any],
-    solver: diffrax.AbstractSolver | None,
-) -> Trajectory:
-    samples = [signal.times for signal in driving.values() if isinstance(signal, _Sampled)]
-    kinks = jnp.concatenate(samples) if samples else None
+def _as_given(problem: _Problem, start: Array, solver: diffrax.AbstractSolver | None) -> Trajectory:
+    highest = lambda s, y, _: problem.model._right_side(y, problem.origin + s, problem.inputs(s))
+    solve = functools.partial(problem.solve, highest, solver=solver, patient=solver is not None)
+    return _over_starts(solve, start)(start)
 
-    def run(start: Array) -> Trajectory:
-        scale = jnp.maximum(model.scales, jnp.abs(start))
-        return integrate(lambda time, y: model(time, y, driving), start, t, scale, solver, kinks)
 
-    return functools.reduce(lambda f, _: jax.vmap(f), range(start.ndim - 1), run)(start)
+@program
+def _as_stiff(problem: _Problem, start: Array, first: Trajectory, stuck: Array) -> Trajectory:
+    """Start again with an implicit solver wherever the `first` attempt got `stuck`."""
+    model = problem.model
+    constants = {p.name: model.fit.parameters[i] for i, p in enumerate(model.basis.parameters)}
+
+    def highest(s: Array, y: Array, scale: Array) -> Array:
+        named = lambda values: dict(zip(model.state_names, values))
+        values = {"t": problem.origin + s} | constants | named(y) | problem.inputs(s)
+        widths = named(_RAMP_WIDTH * tolerance_for(y) * scale)
+        return model._combined(softened_terms(model.basis, values, widths))
+
+    def retry(start: Array, first: Trajectory, stuck: Array) -> Trajectory:
+        second = problem.solve(highest, start, solver=diffrax.Kvaerno5())
+        reached = lambda each: jnp.sum(jnp.isfinite(each.states))
+        return select(stuck & (reached(second) > reached(first)), second, first)
+
+    return _over_starts(retry, start)(start, first, stuck)

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._data import arguments
-from .._data.times import increasing_times, seconds
+from .._data.times import from_origin, increasing_times, seconds
 from .._model.model import Model
+from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, namespace, precision_for, program
 from .._terms.basis import Basis
 from .reading import SPACE, channels_of, on_grid
@@ -18,11 +19,13 @@ from .right_side import Equations, finite, spectral
 from .tables import Positions
 
 if TYPE_CHECKING:
-    from .._numerics.integration import Trajectory
+    import sympy
 
 
 class PDEModel(Model):
     """Equations for fields, with the grid on which they were found."""
+
+    kind = "pde"
 
     names: tuple[str, ...] = eqx.field(static=True)
     """The real fields. A complex field counts as two."""
@@ -85,7 +88,7 @@ class PDEModel(Model):
         *,
         rate: ArrayLike | None = None,
         inputs: Mapping[str, ArrayLike | Callable[..., ArrayLike]] | None = None,
-    ) -> "Trajectory":
+    ) -> Trajectory:
         """Solve the equations, stiff or not, on the model's grid taken as periodic.
 
         The period along an axis is its number of points times its step, so the grid must not hold
@@ -98,7 +101,6 @@ class PDEModel(Model):
             inputs: Each given field as a JAX function of (t, x, …), or as an array that is constant
                 in time or sampled at `t`. Samples are joined by straight lines.
         """
-        from .._numerics.integration import Trajectory
         from .simulation import evolve
 
         self._require_even("simulate")
@@ -117,11 +119,19 @@ class PDEModel(Model):
             for name, signal in self._checked(inputs).items()
         }
         equations = self._equations({"t", *self.names, *given, *(f"{n}_t" for n in self.names)})
+        origin, elapsed = from_origin(times)
         with precision_for(equations, start, times, given, self.basis.captured()) as precision:
-            states = evolve(*precision.cast((equations, start, times, given)))
-            result = precision.hand_back(Trajectory.of(states))
+            operands = precision.cast((equations, start, origin, elapsed, given))
+            result = precision.hand_back(evolve(*operands))
         shape = (len(times), *field.shape)
-        return Trajectory(_laid_out_like(field, result.states, shape), result.ok)
+        return Trajectory(_laid_out_like(field, result.states, shape), result.status)
+
+    def to_sympy(self) -> "list[sympy.Eq]":
+        """One SymPy equation for each field. Fields and inputs are functions, such as u(t, x)."""
+        from .._model.export import fields_as_functions, to_sympy
+
+        meanings = fields_as_functions(self.basis, self.equations)
+        return to_sympy(self._concrete_fit(), self.basis, self.equations, meanings)
 
     @property
     def _shape(self) -> tuple[int, ...]:

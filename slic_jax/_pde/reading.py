@@ -1,11 +1,15 @@
 """Read the arguments of `discover_pde` into runs, or say what is wrong with them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._checks import in_order
 from .._data import arguments
+from .._data.runs import Runs
 from .._data.times import stamps_and_steps
 from .._runtime.precision import is_traced, namespace
 from .holes import fill
@@ -28,43 +32,28 @@ class Data(NamedTuple):
 
 
 def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) -> Data:
-    if inputs is not None and not (
-        isinstance(inputs, Mapping) and all(isinstance(name, str) for name in inputs)
-    ):
-        raise TypeError("inputs must be a dict from each input's name to its field.")
-    inputs = inputs or {}
     own_grids = isinstance(grid, list) and bool(grid) and isinstance(grid[0], tuple)
     several = own_grids or _is_list_of_runs(u, _vectors(grid))
-    fields = list(u) if several else [u]
-
-    def per_run(value: Any, argument: str, listed: bool) -> Sequence:
-        if not (several and listed):
-            return [value] * len(fields)
-        if len(value) != len(fields):
-            raise ValueError(f"{argument} has {len(value)} entries for {len(fields)} runs.")
-        return value
-
-    is_list = lambda value: isinstance(value, list | tuple)
-    times = per_run(t, "t", is_list(t) and (len(t) == len(fields) or any(map(np.ndim, t))))
-    given = {name: per_run(v, f"inputs[{name!r}]", is_list(v)) for name, v in inputs.items()}
-    runs, kinds, regular, filled = [], set(), True, 0
-    for i, vectors in enumerate(map(_vectors, per_run(grid, "grid", own_grids))):
-        label = f"u[{i}]" if several else "u"
-        field = arguments.numbers(fields[i], label, complex_allowed=True)
-        channels = {label: channels_of(field, tuple(map(len, vectors)), label)}
-        shape = channels[label].shape[1:]
-        kinds.add((len(shape), len(channels[label]), field.dtype.kind == "c"))
-        for name, values in given.items():
-            channels[f"inputs[{name!r}]"] = on_grid(values[i], shape, f"inputs[{name!r}]")[None]
-        for argument, values in channels.items():
-            channels[argument], count = _complete(values, argument)
-            filled += count
-        labels = ["t", *(f"grid[{a}]" for a in range(len(vectors)))]
-        axes = tuple(map(read_axis, [times[i], *vectors], shape, labels))
-        for axis in axes:
-            regular &= is_regular(axis)
-        parts = list(channels.values())
-        runs.append(Run(namespace(parts).concatenate(parts) if inputs else parts[0], axes))
+    given = Runs.of(u if several else [u], several, "u", _field)
+    grids = given.each(grid, "grid", rank=None) if own_grids else [grid] * len(given.arrays)
+    grids = list(map(_vectors, grids))
+    fields = [
+        channels_of(field, tuple(map(len, vectors)), label)
+        for field, vectors, label in zip(given.arrays, grids, given.labels)
+    ]
+    input_names, signals = given.inputs(inputs, rank=None)
+    runs, filled = [], 0
+    for i, clock in enumerate(given.clocks(t, read_axis)):
+        shape = fields[i].shape[1:]
+        channels = {given.labels[i]: fields[i]}
+        channels |= {label: on_grid(each, shape, label)[None] for label, each in signals[i].items()}
+        parts, counts = zip(*map(_complete, channels.values(), channels))
+        filled += sum(counts)
+        space = (read_axis(vector, len(vector), f"grid[{a}]") for a, vector in enumerate(grids[i]))
+        values = namespace(parts).concatenate(parts) if input_names else parts[0]
+        runs.append(Run(values, (clock, *space)))
+    regular = functools.reduce(operator.and_, (is_regular(a) for run in runs for a in run.axes))
+    kinds = {(f.ndim, len(f), a.dtype.kind == "c") for f, a in zip(fields, given.arrays)}
     if len(kinds) > 1:
         raise ValueError("u: every run must have the same fields and the same number of axes.")
     remarks = [f"{filled:,} missing cells were filled from their neighbours."] * bool(filled)
@@ -74,7 +63,11 @@ def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) ->
     ]
     missing = filled / sum(run.values.size for run in runs)
     names = _names(names, *kinds.pop()[1:])
-    return Data(runs, names, tuple(inputs), tuple(remarks), regular, missing)
+    return Data(runs, names, input_names, tuple(remarks), regular, missing)
+
+
+def _field(run: Any, label: str) -> Any:
+    return arguments.numbers(run, label, complex_allowed=True)
 
 
 def _vectors(grid: Any) -> list[Any]:
@@ -100,7 +93,7 @@ def _is_list_of_runs(u: Any, vectors: Sequence) -> bool:
         return False
     if not u:
         raise ValueError("u is empty.")
-    space, shape = tuple(map(len, vectors)), arguments.numbers(u[0], "u[0]", True).shape
+    space, shape = tuple(map(len, vectors)), _field(u[0], "u[0]").shape
     return len(shape) > len(space) and (
         shape[1 : len(space) + 1] == space or shape[: len(space)] != space
     )
@@ -189,7 +182,7 @@ def is_regular(axis: Axis) -> Any:
 def _names(names: Iterable[str] | None, count: int, is_complex: bool) -> tuple[str, ...]:
     if names is None:
         return arguments.default_names("uvw", count)
-    names = (names,) if isinstance(names, str) else tuple(names)
+    names = in_order(names, "names")
     if is_complex and 2 * len(names) == count:
         names = tuple(f"{name}_{part}" for name in names for part in ("re", "im"))
     return arguments.distinct_names(names, count, "real fields")

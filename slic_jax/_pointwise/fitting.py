@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._data.layouts import column_names, split_runs, table
+from .._data.layouts import aligned, column_names, split_runs, table
 from .._data.mending import Repairs
 from .._data.reading import Measurements
 from .._data.record import Run, padded_length
@@ -61,7 +61,7 @@ def paired(data: Measurements, y: Any, argument: str, columns: int | None = None
     given, _ = column_names(split_runs(y)[0], argument)
     if len(given) != data.given:
         raise ValueError(f"{argument} has {len(given)} runs, but x has {data.given}.")
-    targets = [table(given[i], argument) for i in data.kept]
+    targets = [table(aligned(given[i], data.indexes[i], argument), argument) for i in data.kept]
     for run, target in zip(data.runs, targets):
         expected = (len(run.values), columns or targets[0].shape[1])
         if target.shape != expected:

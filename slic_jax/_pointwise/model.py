@@ -1,7 +1,7 @@
 """Models whose right side is a function of named variables at one instant."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,15 +11,13 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._checks import suggestion
 from .._data import arguments
-from .._data.layouts import signal
+from .._data.layouts import aligned, signal
 from .._data.mending import Repairs
 from .._model.model import Model
 from .._numerics.arrays import explained_share
-from .._runtime.precision import precision_for, program
+from .._numerics.trajectory import Trajectory
+from .._runtime.precision import is_traced, namespace, precision_for, program
 from .._terms.expression import symbols
-
-if TYPE_CHECKING:
-    from .._numerics.integration import Trajectory
 
 
 class StateModel(Model):
@@ -86,7 +84,10 @@ class StateModel(Model):
             | dict(zip(self.state_names, jnp.moveaxis(states * 1.0, -1, 0)))
             | self._own_inputs(inputs)
         )
-        terms = jnp.moveaxis(self.basis.evaluate(named, self.fit.parameters), 0, -1)[..., None]
+        return self._combined(self.basis.evaluate(named, self.fit.parameters))
+
+    def _combined(self, terms: Float[Array, "terms ..."]) -> Float[Array, "... equations"]:
+        terms = jnp.moveaxis(terms, 0, -1)[..., None]
         # A term that is absent may be singular here, so it is left out, not multiplied by zero.
         return jnp.sum(self.coefficients * jnp.where(self.coefficients != 0, terms, 0), axis=-2)
 
@@ -94,6 +95,7 @@ class StateModel(Model):
         self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None
     ) -> Float[Array, "... equations"]:
         """The right side at the states `x`. Times and inputs are numbers or one value a sample."""
+        indexes = [x.index] if arguments.is_table(x) else []
         x = self._checked_states(x, "x")
         timed = "t" in self.basis.scope.extras and any(
             "t" in symbols(term.product) for term in self.basis.terms
@@ -103,7 +105,10 @@ class StateModel(Model):
         given = {"t": t if timed else 0.0} | {
             f"inputs[{k!r}]": v for k, v in self._own_inputs(inputs).items()
         }
-        t, *driving = (_alongside(value, x.shape[:-1], label) for label, value in given.items())
+        t, *driving = (
+            _alongside(aligned(value, indexes, label), x.shape[:-1], label)
+            for label, value in given.items()
+        )
         with precision_for(self, x, t, driving, self.basis.captured()) as precision:
             return precision.hand_back(
                 _predict(*precision.cast((self, x, t, dict(zip(self.inputs, driving)))))
@@ -146,41 +151,49 @@ def _r_squared(predicted: Array, measured: Array) -> Float[Array, ""]:
 class FunctionModel(StateModel):
     """A static relation y = f(x)."""
 
+    kind = "function"
+
     def score(self, x: Any, y: Any) -> Float[Array, ""]:
         """The share of the variance of `y` that the model explains (R²), averaged over columns."""
+        y = aligned(y, [x.index] if arguments.is_table(x) else [], "y")
         return _explained(self.predict(x), arguments.numbers(y, "y"))
 
 
 class MapModel(StateModel):
     """A discrete map x[k+1] = f(x[k]). In its terms, `t` is the index k."""
 
+    kind = "map"
+
     def score(self, x: Any, inputs: Mapping[str, Any] | None = None) -> Float[Array, ""]:
         """The share of the variance of each next state that the model explains (R²)."""
-        x = self._checked_states(x, "x")
-        return _explained(
-            self.predict(x, np.arange(x.shape[-2]), inputs)[..., :-1, :], x[..., 1:, :]
-        )
+        states = self._checked_states(x, "x")
+        predicted = self.predict(x, np.arange(states.shape[-2]), inputs)
+        return _explained(predicted[..., :-1, :], states[..., 1:, :])
 
-    def simulate(self, x0: Any, t: Any, inputs: Mapping[str, Any] | None = None) -> "Trajectory":
+    def simulate(self, x0: Any, t: Any, inputs: Mapping[str, Any] | None = None) -> Trajectory:
         """Iterate from `x0`. `t` is the number of rows, counting `x0`, or their indices."""
-        indices = np.arange(t, dtype=float) if np.ndim(t) == 0 else np.asarray(t, float)
-        if not len(indices) or np.any(np.diff(indices) != 1):
+        if is_traced(t) and not t.ndim:
+            raise TypeError(
+                "t sets the number of rows, so it cannot be traced. Pass the indices, or make it "
+                "static: jax.jit(model.simulate, static_argnums=1)."
+            )
+        xp = namespace(t)
+        indices = np.arange(t, dtype=float) if np.ndim(t) == 0 else xp.asarray(t, float)
+        if not len(indices) or (xp is np and np.any(np.diff(indices) != 1)):
             raise ValueError("t must be a positive number of rows, or consecutive indices.")
         x0 = self._checked_states(x0, "x0")
         driving = {
             k: signal(v, len(indices), f"inputs[{k!r}]")[:, 0]
             for k, v in self._own_inputs(inputs).items()
         }
-        with precision_for(self, x0, driving, self.basis.captured()) as precision:
+        with precision_for(self, x0, indices, driving, self.basis.captured()) as precision:
             return precision.hand_back(_iterate(*precision.cast((self, x0, indices, driving))))
 
 
 @program
 def _iterate(
     model: MapModel, start: Array, indices: Array, driving: dict[str, Array]
-) -> "Trajectory":
-    from .._numerics.integration import Trajectory
-
+) -> Trajectory:
     states = jax.lax.scan(
         lambda x, given: (model._right_side(x, *given), x), start, (indices, driving)
     )[1]

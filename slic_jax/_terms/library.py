@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import jax
 
-from .._checks import whole_number
+from .._checks import in_order, whole_number
 from .expression import Call, Expression, Number, Product, Symbol, UserCall, product, spell
 from .scope import Parameter, Scope, Term, bounded
 
@@ -149,7 +149,7 @@ class Function(Library):
         if of is None:
             arguments = inspect.signature(function).parameters.values()
             of = [argument.name for argument in arguments if argument.default is argument.empty]
-        self._set(name=name, function=function, of=_name_tuple(of))
+        self._set(name=name, function=function, of=in_order(of, "of"))
 
     def expand(self, scope: Scope) -> Iterable[Term]:
         scope.select(self.of)

@@ -59,6 +59,12 @@ class Scope(NamedTuple):
     axes: str = ""
     """For a PDE, the axes along which terms may be differentiated; "t" in a second-order one."""
 
+    @staticmethod
+    def of_states(names: tuple[str, ...], inputs: tuple[str, ...], order: int) -> "Scope":
+        """The states, their velocities for order 2, and the inputs."""
+        variables = names + tuple(f"{name}_t" for name in names) * (order - 1) + inputs
+        return Scope(variables, () if "t" in variables else ("t",))
+
     @property
     def names(self) -> tuple[str, ...]:
         return self.variables + self.extras + tuple(self.partials)
