@@ -9,6 +9,8 @@ import pytest
 from problems import written
 from scipy.integrate import solve_ivp
 
+from slic_jax._numerics.rosenbrock import Rodas
+
 DECAY = {"x_t": {"x": -0.5}}
 
 
@@ -20,6 +22,33 @@ def test_dry_friction_comes_to_rest(friction):
     np.testing.assert_allclose(result.states[:, 0], [1, -0.7, 0.4] + [-0.1] * 5, atol=1e-5)
     np.testing.assert_allclose(result.states[:, 1], 0, atol=1e-5)
     assert result.ok and not result.reason
+
+
+def test_a_block_on_a_belt_breaks_free_on_time():
+    model = written({"x_tt": {"x": -1, "sign(x_t - 0.2)": -0.5}}, order=2)
+    t = np.linspace(0, 8, 9)
+    expected = np.where(t < 2.5, 0.2 * t, 0.5 + 0.2 * np.sin(t - 2.5))
+    np.testing.assert_allclose(model.simulate([0, 0.2], t).states[:, 0], expected, atol=1e-6)
+
+
+def test_two_bodies_stick_and_move_on_together():
+    model = written({"x_t": {"sign(x - y)": -1, "1": 0.5}, "y_t": {"sign(x - y)": 1}})
+    # The gap closes at 1.5 and so at t = 2/3. The sum grows at 0.5 throughout.
+    expected = [[1, 0], [0.75, 0.5], [1, 1], [8, 8]]
+    np.testing.assert_allclose(model.simulate([1, 0], [0, 0.5, 2, 30]).states, expected, atol=1e-6)
+
+
+def test_the_stiff_method_is_of_fourth_order_and_of_third_between_steps():
+    term, exact = diffrax.ODETerm(lambda t, y, _: -t * y**2), lambda t: 2 / (1 + t**2)
+
+    @jax.jit
+    def errors(h):
+        end, _, dense, *_ = Rodas().step(term, 1.0, 1 + h, jnp.ones(1), None, None, False)
+        within = Rodas.interpolation_cls(1.0, 1 + h, **dense).evaluate(1 + 0.3 * h)
+        return jnp.concatenate([end - exact(1 + h), within - exact(1 + 0.3 * h)])
+
+    # The error of a single step is one order higher.
+    np.testing.assert_array_less([4.6, 3.6], np.log2(errors(0.01) / errors(0.005)))
 
 
 def test_robertsons_kinetics_get_a_stiff_method():

@@ -38,13 +38,17 @@ class _Controller(diffrax.PIDController):
         end, state = super().init(*args, **kwargs)
         return end, (state, jnp.full_like(end, self.burst))
 
-    def adapt_step_size(self, t0: Any, t1: Any, *args: Any) -> Any:  # pyright: ignore
-        *args, (state, saved) = args  # pyright: ignore
-        kept, *step, state, result = super().adapt_step_size(t0, t1, *args, state)  # pyright: ignore
+    def adapt_step_size(self, t0: Any, t1: Any, *rest: Any) -> Any:  # pyright: ignore
+        y0, y1, args, error, order, (state, saved) = rest
         length = jax.lax.stop_gradient(t1 - t0)
-        saved = jnp.minimum(saved + jnp.where(kept, length * self.pace, 0), self.burst) - 1
         # Near a blow-up, a step of a few rounding units would be retried for ever at the same size.
         shortest = min(64 * epsilon(length), 1e-6) * t0 + 1e-30
+        # In float32 no step is short enough to cross a jump within the absolute tolerance.
+        error = jnp.where((length < 8 * shortest) & (jnp.abs(error) < 10 * self.rtol), 0, error)
+        kept, *step, state, result = super().adapt_step_size(
+            t0, t1, y0, y1, args, error, order, state
+        )
+        saved = jnp.minimum(saved + jnp.where(kept, length * self.pace, 0), self.burst) - 1
         results = diffrax.RESULTS
         result = results.where(kept | (length > shortest), result, results.dt_min_reached)
         result = results.where(saved >= 0, result, results.max_steps_reached)

@@ -61,8 +61,9 @@ class ODEModel(StateModel):
             t: Increasing times.
             inputs: For each input, a number, a JAX function of time, its values at `t`, or a pair
                 `(times, values)` that covers `t`. Samples are joined by straight lines.
-            solver: A diffrax solver. The default is `Tsit5`, and then `Kvaerno5` if the equations
-                prove stiff or stick at a jump. One without an error estimate takes 32,768 steps.
+            solver: A diffrax solver. The default is `Tsit5`, and then a Rosenbrock method if the
+                equations prove stiff or stick at a jump. One without an error estimate takes
+                32,768 equal steps.
 
         Returns:
             `.states`, with one row for each time, and `.ok`. After a failure the rows are NaN, and

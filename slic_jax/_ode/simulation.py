@@ -16,6 +16,7 @@ from .._data.layouts import has_own_index
 from .._data.times import from_origin, increasing_times
 from .._numerics.arrays import magnitude
 from .._numerics.integration import integrate, tolerance_for
+from .._numerics.rosenbrock import Rodas
 from .._numerics.trajectory import Status, Trajectory
 from .._pointwise.model import StateModel
 from .._runtime.loops import only_if, select
@@ -139,7 +140,7 @@ def _as_stiff(problem: _Problem, start: Array, first: Trajectory, stuck: Array) 
         return model._combined(softened_terms(model.basis, values, widths))
 
     def retry(start: Array, first: Trajectory, stuck: Array) -> Trajectory:
-        second = problem.solve(highest, start, solver=diffrax.Kvaerno5())
+        second = problem.solve(highest, start, solver=Rodas())
         reached = lambda each: jnp.sum(jnp.isfinite(each.states))
         return select(stuck & (reached(second) > reached(first)), second, first)
 

@@ -121,7 +121,7 @@ class PDEModel(Model):
         equations = self._equations({"t", *self.names, *given, *(f"{n}_t" for n in self.names)})
         origin, elapsed = from_origin(times)
         with precision_for(equations, start, times, given, self.basis.captured()) as precision:
-            operands = precision.cast((equations, start, origin, elapsed, given))
+            operands = precision.cast((equations, start, elapsed, given, origin))
             result = precision.hand_back(evolve(*operands))
         shape = (len(times), *field.shape)
         return Trajectory(_laid_out_like(field, result.states, shape), result.status)

@@ -17,9 +17,9 @@ from .stepping import FourierIMEX
 def evolve(
     equations: Equations,
     start: Float[Array, "states *space"],
-    origin: Float[Array, ""],
     times: Float[Array, " time"],
     inputs: dict[str, Any],
+    origin: Float[Array, ""] | float = 0.0,
 ) -> Trajectory:
     """The states (fields, time, *space) at `times` since `origin`.
 

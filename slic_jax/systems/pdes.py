@@ -71,7 +71,7 @@ class PDESystem:
         truth = coefficient_matrix(self.equations, basis.names)
         with precision_for() as precision:
             equations = Equations(truth, np.zeros(0), grid, steps, basis)
-            u = np.asarray(evolve(*precision.cast((equations, start, self.t)), {}))
+            u = np.asarray(evolve(*precision.cast((equations, start, self.t)), {}).states)
         for axis, points in enumerate(self.shape[1:] if self.resolution else (), start=2):
             u = np.asarray(resample(u, points, axis=axis))
         return u[0] if len(u) == 1 else np.moveaxis(u, 0, -1)
