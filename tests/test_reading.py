@@ -14,6 +14,7 @@ from slic_jax._pointwise.fitting import paired
 X = np.arange(24.0).reshape(12, 2)
 FRAME = pd.DataFrame(X, columns=["hare", "lynx"])
 TIMED = FRAME.set_axis(0.5 * np.arange(12))
+YEARLY = FRAME.set_axis(pd.Index(1900 + np.arange(12), name="year"))
 U = 100.0 + np.arange(12)
 DAY, PARIS = 86400, zoneinfo.ZoneInfo("Europe/Paris")
 HOURS = [dt.datetime(2024, 3, 30, 20, tzinfo=dt.UTC) + dt.timedelta(hours=i) for i in range(12)]
@@ -56,8 +57,7 @@ def test_row_numbers_are_never_taken_for_times():
     for rows in FRAME.mask(FRAME == 6).dropna(), FRAME[FRAME.hare > 0], FRAME[::-1].sort_index():
         with pytest.raises(TypeError, match="t is missing.*row numbers"):
             run(rows)
-    years = FRAME.set_axis(pd.Index(1900 + np.arange(12), name="year"))
-    np.testing.assert_array_equal(run(years).times, 1900 + np.arange(12))
+    np.testing.assert_array_equal(run(YEARLY).times, 1900 + np.arange(12))
 
 
 def test_a_set_of_names_is_refused():
@@ -78,6 +78,7 @@ def test_a_set_of_names_is_refused():
         (TIMED.iloc[1:], None, pd.Series(U, TIMED.index), U[1:]),
         (TIMED, None, pd.Series(U, TIMED.index).iloc[1:], [np.nan, *U[1:]]),
         (TIMED, None, pd.Series(U), U),
+        (YEARLY, None, pd.Series(U, 1900 + np.arange(12))[::-1], U),
         (FRAME.drop(4), 1, pd.Series(U), np.delete(U, 4)),
         (FRAME, 1, pd.Series(U).sample(frac=1, random_state=0), U),
         (TIMED.reset_index(), "index", pd.Series(U)[::-1], U),

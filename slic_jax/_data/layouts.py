@@ -75,14 +75,14 @@ def column_names(runs: list[Any], label: str) -> tuple[list[Any], tuple[str, ...
     return runs, tuple(columns) if all(isinstance(name, str) for name in columns) else None
 
 
-def has_own_index(value: Any) -> bool:
-    """Whether this is a table whose index is more than row numbers.
+def _numbers_rows(index: Any) -> bool:
+    """Dropping or picking rows leaves their numbers behind as an unnamed index of integers."""
+    return index.dtype.kind in "iu" and index.name is None
 
-    Dropping or picking rows leaves their numbers behind as an unnamed index of integers.
-    """
-    return arguments.is_table(value) and (
-        value.index.dtype.kind not in "iu" or value.index.name is not None
-    )
+
+def has_own_index(value: Any) -> bool:
+    """Whether this is a table whose index is more than row numbers."""
+    return arguments.is_table(value) and not _numbers_rows(value.index)
 
 
 def aligned(value: Any, indexes: Sequence[Any], label: str) -> Any:
@@ -92,18 +92,13 @@ def aligned(value: Any, indexes: Sequence[Any], label: str) -> Any:
     """
     if not indexes or not arguments.is_table(value) or any(map(value.index.equals, indexes)):
         return value
-    # Row numbers say nothing about times, and dates nothing about numbers.
-    kind = lambda index: "f" if index.dtype.kind in "iu" else index.dtype.kind
-    numbered = not has_own_index(value)
-    alike = [
-        index
-        for index in indexes
-        if kind(index) == kind(value.index) and numbered != has_own_index(index.to_series())
-    ]
-    if not alike and (numbered or not any(has_own_index(index.to_series()) for index in indexes)):
+    own = value.index
+    alike = [index for index in indexes if _numbers_rows(index) == _numbers_rows(own)]
+    # Row numbers say nothing about times, unless they are those times, as years may be.
+    if not alike and not (len(own) and own[0] != 0 and indexes[-1].isin(own).all()):
         return value
-    for index in alike:
-        if value.index.is_unique and index.isin(value.index).mean() > 0.5:
+    for index in alike or indexes[-1:]:
+        if own.is_unique and index.isin(own).mean() > 0.5:
             return value.reindex(index)
     raise ValueError(
         f"{label} cannot be aligned with x: its index repeats labels or lacks most of those of x. "

@@ -64,7 +64,8 @@ def _driving(name: str, given: Any, t: Any, times: Any) -> Any:
     if callable(given):
         return jax.tree_util.Partial(given.__call__ if isinstance(given, eqx.Module) else given)  # pyright: ignore
     own = times
-    if has_own_index(given) and namespace(t) is np and (given.index.get_indexer(t) >= 0).all():
+    labelled = has_own_index(given) and given.index.is_unique and namespace(t) is np
+    if labelled and (given.index.get_indexer(t) >= 0).all():
         given = given.reindex(t)
     elif isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
         own, given = increasing_times(given[0], f"the times of {label}", like=t), given[1]
