@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._data.reading import read
 from .._data.record import pack
 from .._numerics.arrays import explained_share
+from .._numerics.trajectory import Trajectory
 from .._pointwise.model import StateModel
 from .._runtime.precision import precision_for
 from .._runtime.programs import program
@@ -20,8 +21,6 @@ from .weak import WeakForm
 if TYPE_CHECKING:
     import diffrax
 
-    from .._numerics.integration import Trajectory
-
 
 class ODEModel(StateModel):
     """Ordinary differential equations.
@@ -29,6 +28,8 @@ class ODEModel(StateModel):
     The model is a vector field, so `diffrax.ODETerm(model)` works. Its state holds the positions
     and then, for order 2, the velocities; that is also what `predict` takes.
     """
+
+    kind = "ode"
 
     order: int = eqx.field(static=True)
     scales: Float[Array, " variables"]
@@ -55,7 +56,7 @@ class ODEModel(StateModel):
         inputs: Mapping[str, Any] | None = None,
         *,
         solver: "diffrax.AbstractSolver | None" = None,
-    ) -> "Trajectory":
+    ) -> Trajectory:
         """Integrate from `x0` at the first of the times `t`.
 
         Args:
@@ -63,14 +64,17 @@ class ODEModel(StateModel):
             t: Increasing times.
             inputs: For each input, a number, a JAX function of time, its values at `t`, or a pair
                 `(times, values)` that covers `t`. Samples are joined by straight lines.
-            solver: A diffrax solver. The default is `Tsit5`; try `Kvaerno5` for a very stiff model.
+            solver: A diffrax solver. The default is `Tsit5`, and then a Rosenbrock method if the
+                equations prove stiff or stick at a jump. One without an error estimate takes
+                32,768 equal steps.
 
         Returns:
-            `.states`, with one row for each time, and `.ok`. After a blow-up the rows are NaN.
+            `.states`, with one row for each time, and `.ok`. After a failure the rows are NaN, and
+            `.reason` says why.
         """
         from .simulation import simulate
 
-        return simulate(self, x0, t, inputs, solver)
+        return simulate(self, self.scales, x0, t, inputs, solver)
 
     def score(
         self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None

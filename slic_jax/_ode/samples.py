@@ -149,5 +149,6 @@ def samples_of(form: WeakForm, stride: int) -> tuple[Samples, Path, Amounts, Arr
     return (
         Samples(frame, splines, measured, variance, process),
         frame.path(states),
-        stop_gradient(amounts), frame.rate_units,
+        stop_gradient(amounts),
+        frame.rate_units,
     )

@@ -114,7 +114,9 @@ def _build(function: Callable, key: tuple, leaves: list) -> _Built:
 
     flat.__name__ = function.__name__
     lowered = jax.jit(flat).lower(*leaves)
-    results = structures[0].unflatten(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in lowered.out_info)
+    results = structures[0].unflatten(
+        jax.ShapeDtypeStruct(x.shape, x.dtype) for x in lowered.out_info
+    )
 
     def compiled() -> jax.stages.Compiled:
         executable = lowered.compile(options)
