@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import jax
 import pytest
@@ -12,6 +13,14 @@ os.environ.setdefault("XLA_FLAGS", flags)
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("quick", max_examples=10, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """All workers and examples share their compiled programs, and none touches the user's."""
+    if "SLIC_JAX_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["SLIC_JAX_CACHE"] = folder.name
 
 
 @pytest.fixture(scope="session")

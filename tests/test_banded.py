@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from slic_jax._numerics.banded import BandedRoot
 from slic_jax._ode.clock import Clock
 from slic_jax._ode.constraints import Constraints, Splines
 
@@ -20,7 +21,7 @@ def dense(stencil):
 
 def spline_matrix(splines):
     """Φ for one equation, from the taps alone."""
-    taps, rows = splines.kernel, splines.blocks(SAMPLES) * splines.per_block
+    taps, rows = splines.taps, splines.blocks(SAMPLES) * splines.per_block
     tap = np.arange(SAMPLES) - splines.stride * np.arange(rows)[:, None] + len(taps) // 2
     matrix = np.where((tap >= 0) & (tap < len(taps)), taps.take(tap, mode="clip"), 0)
     return matrix * (splines.stride * np.arange(rows) < SAMPLES)[:, None]
@@ -40,7 +41,8 @@ def test_covariance_whitening_and_multipliers(order, stride):
     @jax.jit
     def banded(constraints):
         rows = splines.rows(target).reshape(-1, 1, STATES * splines.per_block)
-        root, white = whiten(*constraints.covariance(), rows)
+        root = BandedRoot.of(*constraints.covariance())
+        white = root.whiten(rows)
         multipliers = constraints.pull_back(root.solve_transposed(white)[:, 0])
         return constraints.apply(change), jnp.sum(white**2), multipliers
 

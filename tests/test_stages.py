@@ -10,6 +10,7 @@ from scipy.ndimage import correlate1d
 
 import slic_jax as slic
 from slic_jax._numerics import lapack
+from slic_jax._numerics.banded import BandedRoot
 from slic_jax._numerics.projection import project
 from slic_jax._numerics.stencils import identities
 
@@ -105,7 +106,8 @@ def test_banded_whitening_inverts_the_covariance():
     covariance = operator @ operator.T
     blocks = np.pad(covariance, ((0, 3), (0, 0))).reshape(6, 3, 5, 3)
     vector, k = RNG.standard_normal(15), np.arange(5)
-    root, white = whiten(blocks[k, :, k], blocks[k + 1, :, k], vector.reshape(5, 1, 3))
+    root = BandedRoot.of(blocks[k, :, k], blocks[k + 1, :, k])
+    white = root.whiten(vector.reshape(5, 1, 3))
     np.testing.assert_allclose(
         root.solve_transposed(white).ravel(), np.linalg.solve(covariance, vector)
     )

@@ -1,8 +1,8 @@
 """Choose a kernel's terms from a table of its values."""
 
+import dataclasses
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -30,13 +30,14 @@ class _Noise(NamedTuple):
     rounds: Int[Array, ""]
 
 
+@dataclasses.dataclass(frozen=True)
 class TableLineariser(AbstractLineariser):
     """Each step takes the noise, unless it is given, and the number of rows from the one before."""
 
     table: Float[Array, "sizes sizes"]
     precisions: Float[Array, "sizes sizes"]
     selector: Selector
-    learns_noise: bool = eqx.field(static=True)
+    learns_noise: bool
 
     @property
     def accuracy(self) -> float:

@@ -4,6 +4,7 @@ Each Gauss–Newton round solves the equation under the current kernel, which ma
 linear in the next one, and then chooses the terms and the fractal dimension afresh.
 """
 
+import dataclasses
 from typing import ClassVar, NamedTuple
 
 import jax
@@ -57,6 +58,7 @@ def _between(start: Trial, end: Trial, share: ArrayLike) -> Trial:
     return jax.tree.map(lambda a, b: a + share * (b - a), start, end)
 
 
+@dataclasses.dataclass(frozen=True)
 class ShootingLineariser(AbstractLineariser):
     patience: ClassVar[int] = 24
     converges: ClassVar[bool] = True

@@ -3,7 +3,6 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._runtime.modes import xp
@@ -53,7 +52,7 @@ class Report(NamedTuple):
         )  # fmt: skip
 
 
-class AbstractLineariser(eqx.Module):
+class AbstractLineariser(abc.ABC):
     """Makes white rows for the current law and noise, and moves both once terms are chosen.
 
     Its *state* is whatever else it fits, and is differentiable. Its *levels* are settings that are

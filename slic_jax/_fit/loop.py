@@ -74,6 +74,8 @@ class _Progress(NamedTuple):
     phase: Int[Array, ""]
     age: Int[Array, ""]
     """Steps taken in this phase."""
+    moved: Bool[Array, ""]
+    """Whether the last step changed the terms."""
     latest: _Point
     champion: _Point
     """The settled model, which is kept while a challenger is tried."""
@@ -114,14 +116,18 @@ class _Loop(NamedTuple):
         rows, weighing = lineariser.linearise(p.latest.state, levels)
         own = charges(self.odds, weighing, self.task.criterion, self.start.fit.support)
         selection = self.selection(own * self.factor_on_charges(p, pressed), p.held)
-        state, report = lineariser.solve(p.latest.state, levels, rows, selection)
+        state, report = lineariser.solve(
+            p.latest.state, levels, rows, selection._replace(thorough=(p.age == 0) | p.moved)
+        )
 
         support = report.fit.support
         choices = Choices(levels, Chosen(support & self.rules.allowed, report.fit.parameters))
-        settled = ~pressed & report.steady & (support == p.latest.report.fit.support).all()
+        moved = (support != p.latest.report.fit.support).any()
+        settled = ~pressed & report.steady & ~moved
         returned = challenging & (support == p.champion.report.fit.support).all()
         p = p._replace(
             age=p.age + 1,
+            moved=moved,
             latest=_Point(state, report, own, p.latest.depth + 1),
             # The levels stand still during a challenge, so that two deviances can be compared.
             levels=pick(challenging, p.levels, report.levels),
@@ -170,7 +176,7 @@ class _Loop(NamedTuple):
         choices = Choices(start.levels, Chosen(start.fit.support, start.fit.parameters))
         first = _Progress(
             phase=xp.where(xp.greater(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
-            age=zero, latest=point, champion=point, levels=start.levels, challenges=zero,
+            age=zero, moved=no[0], latest=point, champion=point, levels=start.levels, challenges=zero,
             inadequate=no, held=no | start.held, tape=choices.blank_tape(_MOST_STEPS),
         )  # fmt: skip
         return repeat(self.step, lambda p: p.phase != Phase.DONE, first, _MOST_STEPS)

@@ -1,8 +1,8 @@
 """One Gauss–Newton step of the joint fit: whiten, choose the terms, and move the states."""
 
+import dataclasses
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +21,7 @@ from .._select.score import Rules
 from .._select.search import Chosen
 from .._terms.basis import Basis
 from .levels import Levels
-from .right_side import Path, right_side
+from .right_side import Path, RightSide, right_side
 from .samples import Amounts, Linearised, Samples
 
 # Fixed signs that stand in for white noise, to measure what pure noise would look like.
@@ -43,16 +43,12 @@ class _Columns(NamedTuple):
     """Each equation's shortlist in turn, and then the constants."""
 
     white: Float[Array, "columns rows"]
-    terms: Float[Array, "terms n"]
     reduced: Reduced
 
 
 @program(static=("width",))
 def _columns(
-    path: Path,
-    basis: Basis,
-    parameters: Array,
-    by_parameter: Array,
+    side: RightSide,
     shortlist: Array,
     linear: Linearised,
     count: Array,
@@ -60,34 +56,37 @@ def _columns(
 ) -> _Columns:
     """One regression for all equations, with independent rows of unit variance."""
     clock, splines, states = linear.constraints.clock, linear.constraints.splines, len(shortlist)
-    terms = path.terms(basis, parameters)
+    terms, by_parameter = side.terms, side.by_parameter
     rows = splines.rows(clock.integral.apply(jnp.concatenate([terms, *by_parameter])))
     listed = rows[:, shortlist] if shortlist.shape[1] < len(terms) else rows[:, None, : len(terms)]
     # An equation's own columns are zero in the rows of every other equation.
     own = listed[..., None, :] * jnp.eye(states, dtype=rows.dtype)[:, None, :, None]
     shape = len(rows), -1, states * splines.per_block
     vectors = jnp.concatenate(
-        [own.reshape(shape), rows[:, len(terms) :].reshape(*shape[:1], len(parameters), shape[2])],
+        [
+            own.reshape(shape),
+            rows[:, len(terms) :].reshape(*shape[:1], len(by_parameter), shape[2]),
+        ],
         axis=1,
     )
     white = linear.root.whiten(vectors).swapaxes(0, 1).reshape(vectors.shape[1], -1)
     reduced = Reduced.of(Rows(white, linear.target.reshape(1, -1), count), width=width)
-    return _Columns(white, terms, reduced)
+    return _Columns(white, reduced)
 
 
 @program
 def _residuals(
-    columns: _Columns, target: Array, dual: Array, step: Array, changes: Array, by_parameter: Array
+    columns: _Columns, target: Array, dual: Array, step: Array, changes: Array, side: RightSide
 ) -> tuple[Float[Array, "1+probes rows"], Float[Array, "states n"], Float[Array, ""]]:
     """The residual and what the terms leave of pure noise, the rates' change, and the χ²."""
-    white, count = columns.white, len(columns.white)
+    white, count, by_parameter = columns.white, len(columns.white), side.by_parameter
     dual = dual[:count] / columns.reduced.factor.column_norms[:count, None]
     probes = jnp.tile(jnp.asarray(_PROBES, white.dtype), -(-target.size // _PROBES.shape[1]))
     probes = probes[:, : target.size]
     absorbed = stop_gradient(inner_products(probes, white) @ dual @ dual.T)
     residuals = jnp.concatenate([target.reshape(1, -1), probes])
     residuals -= jnp.concatenate([step[None], absorbed]) @ white
-    change = changes @ columns.terms + jnp.tensordot(
+    change = changes @ side.terms + jnp.tensordot(
         step[count - len(by_parameter) :], by_parameter, 1
     )
     return residuals, change, jnp.sum(residuals[0] ** 2)
@@ -123,6 +122,7 @@ class Shortlist(NamedTuple):
         ]
 
 
+@dataclasses.dataclass(frozen=True)
 class BandedLineariser(AbstractLineariser):
     """Fits states and coefficients together. `constraints.py` has the algebra."""
 
@@ -134,7 +134,7 @@ class BandedLineariser(AbstractLineariser):
     rate_units: Float[Array, "states 1"]
     start: Fit
     """The weak form's fit, whose other findings stand."""
-    width: int = eqx.field(static=True)
+    width: int
 
     def loosened(self, levels: Levels) -> Levels:
         return levels.loosened()
@@ -147,7 +147,7 @@ class BandedLineariser(AbstractLineariser):
         stride = self.samples.splines.stride
         rows = self.amounts.samples / stride
         columns = _columns(
-            path, self.basis, parameters, side.by_parameter, self.shortlist.terms, linear,
+            side, self.shortlist.terms, linear,
             len(listed) * rows, self.width,
         )  # fmt: skip
         share = levels.systematic_share(shared=stride == 1)
@@ -172,7 +172,7 @@ class BandedLineariser(AbstractLineariser):
         step, found = solution.coefficients - current, own(solution.coefficients)
         residuals, change, chi_squared = _residuals(
             columns, linear.target, solution.dual, step,
-            shortlist.spread(own(step)), side.by_parameter,
+            shortlist.spread(own(step)), side,
         )  # fmt: skip
         path, usage = self.samples.moved(state.path, linear, residuals, change, levels)
         low, high = xp.array(self.basis.bounds, step.dtype).reshape(-1, 2).T

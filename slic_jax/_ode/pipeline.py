@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 from .._data.mending import Repairs, inspect, mend
 from .._data.record import Record, Run, pack
 from .._runtime.modes import on_host
-from .._runtime.programs import program, staged
+from .._runtime.programs import program, rehearsing, staged
 from .._select.prior import Task
 from .._select.result import Fit
 from .clock import Clock
@@ -34,12 +34,21 @@ def prepare(
 
 @staged(static=("joint",))
 def _fit(form: WeakForm, task: Task, joint: bool) -> Fit:
-    fit = form.fit(task)
+    fit = form.judge(form.fit(task), task.basis)
     return refine(form, task, fit) if joint else fit
 
 
+@staged(static=("order", "paper"))
+def _prepare_for(record: Record, task: Task, order: int, paper: bool) -> tuple[WeakForm, Repairs]:
+    form, repairs = prepare(record, order, paper)
+    if rehearsing():
+        # The joint fit must wait to see the record, but the weak one can start compiling now.
+        _fit(form, task, joint=False)
+    return form, repairs
+
+
 def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery:
-    form, repairs = prepare(record, order, method == "paper")
+    form, repairs = _prepare_for(record, task, order, method == "paper")
     return Discovery(_fit(form, task, method == "auto"), form.scales, repairs)
 
 
@@ -63,7 +72,9 @@ def fit_replicates(
         record = pack(own, states)
         flawed, repairs = inspect(record)
         form = WeakForm.of(record, clock, paper)
-        fit = form.fit(task).failing_unless(~flawed & jnp.all(record.steps == steps))
+        fit = form.judge(form.fit(task), task.basis).failing_unless(
+            ~flawed & jnp.all(record.steps == steps)
+        )
         return Discovery(fit, form.scales, repairs)
 
     return jax.lax.map(one, stack)

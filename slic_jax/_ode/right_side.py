@@ -24,21 +24,20 @@ class Path(NamedTuple):
 
 
 class RightSide(NamedTuple):
+    terms: Float[Array, "terms n"]
     rates: Float[Array, "states n"]
     jacobian: Float[Array, "variables states n"]
     by_parameter: Float[Array, "parameters states n"]
 
 
-@program(static=("every",))
+@program
 def right_side(
     path: Path,
     basis: Basis,
     coefficients: Float[Array, "states terms"],
     parameters: Float[Array, " parameters"],
-    every: int = 1,
 ) -> RightSide:
-    """The rates and their derivatives, at one sample in `every`."""
-    path = Path(path.variables[:, ::every], path.units, path.times[::every])
+    """The terms, and the rates that these coefficients give with their derivatives."""
     rates_at = lambda variables, parameters: (
         coefficients @ path._replace(variables=variables).terms(basis, parameters)
     )
@@ -52,6 +51,5 @@ def right_side(
     # A term such as sqrt(x) has no slope at zero.
     slopes = jax.lax.map(along, jnp.eye(count, dtype=coefficients.dtype))
     slopes = jnp.where(jnp.isfinite(slopes), slopes, 0)
-    return RightSide(
-        rates_at(path.variables, parameters), *jnp.split(slopes, [len(path.variables)])
-    )
+    terms = path.terms(basis, parameters)
+    return RightSide(terms, coefficients @ terms, *jnp.split(slopes, [len(path.variables)]))

@@ -18,7 +18,7 @@ from .._select.result import Fit
 from .._terms.basis import Basis
 from .clock import QUADRATURE_ERROR, Clock
 from .frame import Frame
-from .right_side import Path, right_side
+from .right_side import Path, RightSide, right_side
 from .windows import TestFunctions, fitted_windows, frequencies, paper_windows
 
 # The excess over the predicted residual that the prediction's own roughness can account for.
@@ -106,19 +106,23 @@ class WeakForm(NamedTuple):
         )
 
     def fit(self, task: Task) -> Fit:
-        fit = task.regress(jax.tree_util.Partial(WeakForm.rows, self, task.basis))
-        units = on_host(self.rate_units)
+        return task.regress(jax.tree_util.Partial(WeakForm.rows, self, task.basis))
+
+    def judge(self, fit: Fit, basis: Basis) -> Fit:
+        """Test a law, however it was found, on these rows. No fitted state takes part."""
+        form, units = stop_gradient(self), on_host(self.rate_units)
         law = stop_gradient((fit.coefficients.T / units[:, None], fit.parameters))
-        side = right_side(stop_gradient(self.path), task.basis, *law, self.windows.stride)
-        expected, enough = on_host(self._expected_power(side.jacobian))
-        excess = divide((fit.residual / units) ** 2, expected)
+        excess, enough = on_host(form._excess(right_side(form.path, basis, *law)))
         return judged(fit, within_noise(excess, _LEEWAY)).failing_unless(enough)
 
     @program
-    def _expected_power(self, thinned: Array) -> tuple[Float[Array, " states"], Bool[Array, ""]]:
-        """The noise in the rows under a law with this Jacobian, and whether there are any rows."""
+    def _excess(self, side: RightSide) -> tuple[Float[Array, " states"], Bool[Array, ""]]:
+        """The residual's power over the noise's under that law, and whether there are any rows."""
         frame, clock, windows, states = self.frame, self.frame.clock, self.windows, len(self.noise)
-        jacobian = jnp.repeat(thinned, windows.stride, axis=-1)[..., : len(clock.steps)]
+        residuals, jacobian = (
+            self.targets - windows(clock.integral.apply(side.rates)),
+            side.jacobian,
+        )
         variance = divide(self.noise[:, None], frame.weights)
         by_state, by_velocity, _ = jnp.split(
             (jacobian * clock.steps) ** 2, [states, clock.order * states]
@@ -127,7 +131,9 @@ class WeakForm(NamedTuple):
         expected = windows.noise_power(variance, clock.order) + windows.noise_power(carried)
         if clock.order == 2:
             expected += windows.noise_power(total(by_velocity * variance[:, None]), 1)
-        return expected + self.floor**2, jnp.sum(clock.valid) >= 3
+        return divide(jnp.sum(residuals**2, axis=1), expected + self.floor**2), jnp.sum(
+            clock.valid
+        ) >= 3
 
 
 def _floor(clock: Clock, windows: TestFunctions, smooth: Array) -> Float[Array, " states"]:

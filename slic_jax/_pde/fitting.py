@@ -1,8 +1,8 @@
 """Choose and fit a PDE's terms, allowing for the noise in its columns."""
 
+import dataclasses
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -106,12 +106,13 @@ def _with_twins(system: System, weights: Array, fit: Fit, degrees: Array) -> Fit
     return with_twins(fit, *views, degrees)
 
 
+@dataclasses.dataclass(frozen=True)
 class ReplicaLineariser(AbstractLineariser):
     """Whitens the rows, and corrects them for noise in the columns, by a replica of the noise."""
 
     system: System
     task: Task
-    corrects: bool = eqx.field(static=True)
+    corrects: bool
 
     def linearise(self, state: tuple, levels: None) -> tuple[_Whitening, Weighing]:
         count, dispersion = on_host((self.system.count, state[0].dispersion))

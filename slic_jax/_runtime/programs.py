@@ -52,7 +52,7 @@ def _compiler_options(platform: str) -> dict[str, Any]:
         "xla_cpu_use_fusion_emitters": False,
         "xla_backend_optimization_level": 1,
         "xla_llvm_disable_expensive_passes": True,
-        "xla_cpu_parallel_codegen_split_count": cores(),
+        "xla_cpu_parallel_codegen_split_count": 2,
     }
     # Lowering a factorisation links LAPACK, which a program read from disk takes for granted.
     jax.jit(jax.lax.linalg.lu).lower(np.eye(2, dtype=np.float32))

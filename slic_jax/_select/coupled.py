@@ -98,6 +98,7 @@ def solve_coupled(
     together = selection._replace(
         rules=Rules(*map(flat, rules, (free, free, xp.zeros(len(free), current.dtype)))),
         by_evidence=xp.ones(1, bool),
+        thorough=True,
     )
     start = widened(stop_gradient(current), width)
     from_support = lambda support: _descend(
@@ -106,18 +107,21 @@ def solve_coupled(
     best = from_support(
         selection.search.support if isinstance(selection.search, Chosen) else support
     )
-    if not held:
+
+    def searched_afresh(best: Standing) -> Standing:
         apart = _apart(best.subset, reduced.count, own, equations, own_width)
         each = selection._replace(by_evidence=xp.ones(equations, bool)).padded(own_width)
-        fresh, found = on_host((run_search(apart, each).support, best.subset.support))
+        fresh, found = on_host((run_search(apart, each)[0].subset.support, best.subset.support))
         fresh = fresh[:, :terms]
 
         def contest(best: Standing) -> Standing:
             other = from_support(fresh)
             return pick(xp.less(other.score, best.score), other, best)
 
-        best = only_if(xp.any(fresh.ravel() != found[: fresh.size]), contest, best)
+        return only_if(xp.any(fresh.ravel() != found[: fresh.size]), contest, best)
 
+    if not held:
+        best = only_if(selection.thorough, searched_afresh, best)
     (subset, _, rivals), factor, count = on_host((best, reduced.factor, reduced.count))
     coefficients = subset.coefficients * factor.units[0]
     if rows is not None:
@@ -128,7 +132,7 @@ def solve_coupled(
     # The residual checks the assumed variances, as far as it has rows to spare.
     spare = xp.maximum(count - subset.support.sum(), 0)
     dispersion = (factor.target_norms[0] ** 2 * subset.rss + _PRIOR_ROWS) / (spare + _PRIOR_ROWS)
-    errors = xp.sqrt((subset.dual**2).sum(axis=1) * dispersion) / factor.column_norms
+    errors = xp.sqrt(subset.variances * dispersion) / factor.column_norms
     cut = lambda each: each[: len(current)]
     return Solution(
         cut(subset.support), cut(xp.where(subset.support, coefficients, 0)), cut(errors),

@@ -3,7 +3,7 @@
 Vectors lie along the last axis throughout: `columns[j]` is the library's column j.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import divide, epsilon, inner_products, log, magnitude, pad_to, root
 from .._numerics.lapack import lower_inverse, triangularise
+from .._runtime.modes import xp
 
 
 def tolerance(x: Array) -> float:
@@ -77,7 +78,10 @@ class Factor(NamedTuple):
 
 
 class Subset(NamedTuple):
-    """The least-squares fit of one set of terms, and all that is needed to score its neighbours."""
+    """The least-squares fit of one set of terms, and all that is needed to score its neighbours.
+
+    Only `of` and `neighbours` need a single set. The rest also takes one for each equation.
+    """
 
     support: Bool[Array, " terms"]
     coefficients: Float[Array, " terms"]
@@ -119,20 +123,21 @@ class Subset(NamedTuple):
     @property
     def variances(self) -> Float[Array, " terms"]:
         """The coefficients' variances under unit noise on each row."""
-        return jnp.sum(self.dual**2, axis=1)
+        return (self.dual**2).sum(axis=-1)
 
     def undamped(self, ridge: float) -> Float[Array, " terms"]:
         """The coefficients after one step of refinement, which removes the ridge's bias."""
-        return self.coefficients + ridge**2 * (self.dual @ (self.coefficients @ self.dual))
+        along = self.coefficients[..., None, :] @ self.dual
+        return self.coefficients + ridge**2 * (self.dual * along).sum(axis=-1)
 
     @property
     def likeness(self) -> Float[Array, "terms terms"]:
         """The squared correlation of chosen term i with term j, given the other chosen terms."""
-        variance = self.variances[:, None]
-        shared = divide(self.regressions**2, jnp.sum(self.outside[:-1] ** 2, axis=1))
-        among_chosen = divide((self.dual @ self.dual.T) ** 2, variance * variance.T)
-        likeness = jnp.where(self.support, among_chosen, divide(shared, variance + shared))
-        return jnp.fill_diagonal(likeness, 0, inplace=False)
+        variance, chosen = self.variances[..., None], self.support[..., None, :]
+        novelty = (self.outside[..., None, :-1, :] ** 2).sum(axis=-1)
+        shared = xp.where(chosen, self.dual @ self.dual.mT, self.regressions) ** 2
+        whole = xp.where(chosen, variance * variance.mT, variance * novelty + shared)
+        return divide(shared, whole) * (1 - xp.eye(chosen.shape[-1], dtype=shared.dtype))
 
     def neighbours(self) -> tuple[Float[Array, "terms+1 terms+1"], Float[Array, "terms+1 terms+1"]]:
         """The RSS, and the factor on det ΘᵀΘ, after dropping term i and adding term j.
@@ -155,11 +160,10 @@ def refit(
     columns: Float[Array, "terms rows"],
     targets: Float[Array, "equations rows"],
     factor: Factor,
-    subsets: Any,
+    subsets: Subset,
 ) -> Float[Array, "equations terms"]:
     """The coefficients of each equation's subset, differentiable in `columns` and `targets`.
 
-    `subsets` has each equation's `support`, `coefficients` and `dual`, as a `Subset` does.
     One step of iterative refinement on the tall problem removes the ridge's bias. Written as a
     linear solve, the same step gives exact derivatives without differentiating a factorisation.
     """

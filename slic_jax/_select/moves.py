@@ -40,8 +40,7 @@ def _standing(subset: Subset, rules: Rules, score: Score, owners: Array | None) 
     addable, droppable = ~support & rules.allowed, support & ~rules.required
     # All swaps of one term leave the same size, so the best is found before any is scored.
     open_to = addable & (True if owners is None else owners[:, None] == owners)
-    priced = jnp.maximum(rss[:-1, :-1], score.floor) * jnp.exp(score.tilt * rules.cost)
-    priced = jnp.where(open_to, priced, jnp.inf)
+    priced = jnp.where(open_to, score.priced(rss[:-1, :-1], rules.cost), jnp.inf)
     substitute = jnp.argmin(priced, axis=1).astype(jnp.int32)
 
     # The toggles, the swaps, and last the model itself. Index `terms` stands for no term.

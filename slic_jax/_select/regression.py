@@ -6,18 +6,22 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._numerics.arrays import divide, root
+from .._numerics.arrays import divide
 from .._numerics.lapack import lower_inverse
 from .._runtime.modes import Mode, mode, on_host, stop_gradient, xp
 from .._runtime.programs import program
 from .criteria import Criterion
 from .least_squares import Factor, refit, tolerance
-from .moves import Rivals
+from .moves import Rivals, Standing
 from .result import RELATIONS_KEPT, Fit
 from .score import Rules, Score
 from .search import AbstractSearch
+
+# Columns further apart than this are never called dependent, however noisy. Set on dysts A to L.
+_MOST_BLUR = 0.03
 
 
 class Rows(NamedTuple):
@@ -48,13 +52,16 @@ class Selection(NamedTuple):
     criterion: Criterion
     search: AbstractSearch
     by_evidence: Bool[Array, " equations"]
+    thorough: Bool[ArrayLike, ""] = True
+    """Whether coupled equations are searched afresh, and not only by moves from their terms."""
 
     @staticmethod
     def by_criterion(rules: Rules, criterion: Criterion, search: AbstractSearch) -> "Selection":
         return Selection(rules, criterion, search, xp.zeros(len(rules.allowed), bool))
 
     def padded(self, width: int) -> "Selection":
-        return self._replace(rules=Rules(*(widened(each, width) for each in self.rules)))
+        rules = Rules(*(widened(each, width) for each in self.rules))
+        return self._replace(rules=rules, thorough=True)
 
 
 def widened(by_term: Array, width: int) -> Array:
@@ -98,51 +105,25 @@ def _reduce(
 
 
 def _relations(
-    library: Float[Array, "terms terms"], noise: ArrayLike
+    combinations: Float[Array, "terms terms"], remainder: Array, noise: Array
 ) -> Float[Array, "relations terms"]:
-    """Express the first columns that earlier ones explain to within noise by those earlier ones."""
-    remainder = jnp.diagonal(library)
-    combinations = remainder[:, None] * lower_inverse(library)
-    blur = root(jnp.sum((combinations * noise) ** 2, axis=1))
-    dependent = jnp.abs(remainder) < jnp.clip(2 * blur, max(1e-5, 10 * tolerance(library)), 0.03)
-    first = dependent & (jnp.cumsum(dependent) == 1 + jnp.arange(RELATIONS_KEPT)[:, None])
-    return first.astype(library.dtype) @ combinations
-
-
-class Searched(NamedTuple):
-    """What a search finds, in the units of the factor. The first axis runs over equations."""
-
-    support: Array
-    coefficients: Array
-    rss: Array
-    dual: Array
-    variances: Array
-    rivals: Rivals
-    path: Array
-    lookalike: Array
-    likeness: Array
-    relations: Float[Array, "relations terms"]
+    """The first `combinations` whose `remainder` is within the columns' noise."""
+    blur = xp.sqrt(combinations**2 @ noise**2)
+    least = max(1e-5, 10 * tolerance(combinations))
+    dependent = xp.abs(remainder) < xp.minimum(xp.maximum(2 * blur, least), _MOST_BLUR)
+    first = dependent & (xp.cumsum(dependent) == 1 + np.arange(RELATIONS_KEPT)[:, None])
+    return first.astype(combinations.dtype) @ combinations
 
 
 @program
-def run_search(reduced: Reduced, selection: Selection) -> Searched:
-    """One program serves every length of record and, through padding, most libraries."""
-    factor, rules = reduced.factor, selection.rules
-    (subsets, _, rivals), path = selection.search.choose(factor, rules, reduced.score(selection))
-    likeness = jax.vmap(lambda subset: subset.likeness)(subsets) * rules.allowed[:, None]
-    ridge = Factor.damping(selection.search.ridge, path)
-    return Searched(
-        support=subsets.support,
-        coefficients=jax.vmap(lambda subset: subset.undamped(ridge))(subsets),
-        rss=subsets.rss,
-        dual=subsets.dual,
-        variances=jnp.sum(subsets.dual**2, axis=-1),
-        rivals=rivals,
-        path=path,
-        lookalike=jnp.argmax(likeness, axis=2).astype(jnp.int32),
-        likeness=jnp.max(likeness, axis=2),
-        relations=_relations(factor.problems[0, :-1, :-1], reduced.column_noise),
-    )
+def run_search(reduced: Reduced, selection: Selection) -> tuple[Standing, Array, Array]:
+    """Each equation's terms and path of scores, and the inverse of the library's factor.
+
+    One program serves every length of record and, through padding, most libraries.
+    """
+    factor = reduced.factor
+    best, path = selection.search.choose(factor, selection.rules, reduced.score(selection))
+    return best, path, lower_inverse(factor.problems[0, :-1, :-1])
 
 
 def regress(rows_at: RowsAt, parameters: Array, selection: Selection) -> Fit:
@@ -150,26 +131,30 @@ def regress(rows_at: RowsAt, parameters: Array, selection: Selection) -> Fit:
     terms, search = selection.rules.allowed.shape[1], selection.search
     width = search.width_for(terms)
     reduced, rows = _reduce(as_pytree(rows_at), parameters, search.ridge, width)
-    found = on_host(run_search(reduced, stop_gradient(selection.padded(width))))
-    factor, count = on_host((reduced.factor, reduced.count))
-    coefficients = found.coefficients * factor.units
+    found = run_search(reduced, stop_gradient(selection.padded(width)))
+    (factor, count, _, noise), ((subsets, _, rivals), path, inverse) = on_host((reduced, found))
+    coefficients = subsets.undamped(Factor.damping(search.ridge, path)) * factor.units
+    likeness = subsets.likeness[:, :terms, :terms] * selection.rules.allowed[:, None]
+    # Each row expresses a column by the earlier ones, and leaves this much of it.
+    remainder = factor.problems[0].diagonal()[:terms]
+    combinations = remainder[:, None] * inverse[:terms, :terms]
     if rows is not None:
-        coefficients = refit(rows.columns, rows.targets, factor, found)
-    variance = divide(found.rss, xp.maximum(count - found.support.sum(axis=1), 1))
+        coefficients = refit(rows.columns, rows.targets, factor, subsets)
+    variance = divide(subsets.rss, xp.maximum(count - subsets.support.sum(axis=1), 1))
     by_term = lambda by_equation: by_equation[:, :terms].T
     return Fit(
-        coefficients=by_term(xp.where(found.support, coefficients, 0)),
-        standard_errors=by_term(xp.sqrt(variance[:, None] * found.variances) * factor.units),
+        coefficients=by_term(xp.where(subsets.support, coefficients, 0)),
+        standard_errors=by_term(xp.sqrt(variance[:, None] * subsets.variances) * factor.units),
         ok=xp.isfinite(factor.problems).all(),
         adequate=xp.ones(len(variance), bool),
-        unexplained=xp.sqrt(found.rss),
-        residual=xp.sqrt(found.rss) * factor.target_norms * (found.rss > 0),
+        unexplained=xp.sqrt(subsets.rss),
+        residual=xp.sqrt(subsets.rss) * factor.target_norms * (subsets.rss > 0),
         rows=count,
-        path=found.path[:, : terms + 1].T,
-        rivals=Rivals(*map(by_term, found.rivals)),
-        lookalike=by_term(found.lookalike),
-        likeness=by_term(found.likeness),
-        relations=found.relations[:, :terms],
+        path=path[:, : terms + 1].T,
+        rivals=Rivals(*map(by_term, rivals)),
+        lookalike=likeness.argmax(axis=2).astype(np.int32).T,
+        likeness=likeness.max(axis=2).T,
+        relations=_relations(combinations, remainder, noise[:terms]),
         parameters=parameters,
         parameter_errors=xp.zeros_like(parameters),
     ).failing_unless(True)

@@ -73,12 +73,16 @@ class Score(eqx.Module):
         """How much a unit of cost raises the logarithm of the error."""
         return jnp.where(self.by_evidence, 1 / self.rows, TIE_BREAK)
 
+    def priced(self, rss: Array, cost: Array) -> Array:
+        """The error with the cost in it, which ranks models of one size as their scores would."""
+        return jnp.maximum(rss, self.floor) * jnp.exp(self.tilt * cost)
+
     def __call__(self, model: Summary) -> Array:
         size = model.size.astype(model.rss.dtype)
         luck = jnp.take_along_axis(
             self.luck, model.size.reshape(*self.rows.shape, -1), -1, mode="clip"
         ).reshape(size.shape)
-        mse = jnp.maximum(model.rss, self.floor) * jnp.exp(luck + self.tilt * model.cost)
+        mse = self.priced(model.rss, model.cost + luck / self.tilt)
         own = self.criterion(
             Candidate(mse, size + 1, self.rows, model.log_det + size * jnp.log(self.rows))
         )

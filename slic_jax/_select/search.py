@@ -18,6 +18,8 @@ from .score import Rules, Score, Summary
 # Libraries up to this size share one compiled search. It holds the cubic in four variables, the
 # quartic in three and the quadratic in seven, at little cost to smaller ones.
 _SHARED_WIDTH = 36
+# A bound on the beam's work. Larger models are left to elimination and single moves.
+_LARGEST_GROWN = 16
 
 
 class Proposal(NamedTuple):
@@ -124,23 +126,24 @@ def eliminate(
 
 
 class _Beam(NamedTuple):
+    """Models of one size, the best first."""
+
     vectors: Float[Array, "width terms+1 terms+1"]
     supports: Bool[Array, "width terms"]
     log_det: Float[Array, " width"]
     alive: Bool[Array, " width"]
 
 
-def _grow(
-    beam: _Beam, size: Array, rules: Rules, score: Score
-) -> tuple[_Beam, Float[Array, " width"]]:
-    """Extend every model of `size` terms by every term, and keep the best distinct ones."""
+def _grow(beam: _Beam, size: Array, rules: Rules, score: Score) -> tuple[_Beam, Float[Array, ""]]:
+    """Extend every model of `size` terms by every term, and keep the best distinct ones.
+
+    Also gives the RSS of the very best.
+    """
     width, terms = beam.supports.shape
     members = beam.supports.astype(beam.vectors.dtype)
     squares, alignment = _products(beam.vectors)
     novelty, rss = jnp.where(beam.supports, 1, squares[:, :-1]), squares[:, -1:]
     rss = jnp.maximum(rss - alignment[:, :-1] ** 2 / novelty, epsilon(rss) * rss)
-    log_det = beam.log_det[:, None] + jnp.log(novelty)
-    scores = score(Summary(rss, size + 1, (members @ rules.cost)[:, None] + rules.cost, log_det))
 
     # Two models that differ in one term share a child, which the earlier of them keeps.
     siblings = jnp.tril(members @ members.T == size - 1, -1) & beam.alive
@@ -148,14 +151,20 @@ def _grow(
     pending = rules.required & ~beam.supports
     wanted = jnp.where(jnp.any(pending, axis=1, keepdims=True), pending, rules.allowed)
     valid = beam.alive[:, None] & wanted & ~beam.supports & ~repeated
-    scores = jnp.where(valid, scores, jnp.inf).ravel()
+    priced = score.priced(rss, (members @ rules.cost)[:, None] + rules.cost)
 
-    # Only float32 has a fast top-k on CPU. Measured from the best, it keeps enough digits.
-    best = jax.lax.top_k((jnp.min(scores) - scores).astype(jnp.float32), width)[1]
+    # Only float32 has a fast top-k on CPU.
+    merit, best = jax.lax.top_k(
+        jnp.where(valid, -priced, -jnp.inf).astype(jnp.float32).ravel(), width
+    )
     parent, term = jnp.divmod(best, terms)
-    supports = beam.supports[parent] | (jnp.arange(terms) == term[:, None])
-    vectors = jax.vmap(_deflate)(beam.vectors[parent], term)
-    return _Beam(vectors, supports, log_det.ravel()[best], jnp.isfinite(scores[best])), scores[best]
+    grown = _Beam(
+        vectors=jax.vmap(_deflate)(beam.vectors[parent], term),
+        supports=beam.supports[parent] | (jnp.arange(terms) == term[:, None]),
+        log_det=(beam.log_det[:, None] + jnp.log(novelty)).ravel()[best],
+        alive=merit > -jnp.inf,
+    )
+    return grown, rss.ravel()[best[0]]
 
 
 class BestSubset(AbstractSearch):
@@ -187,20 +196,26 @@ class BestSubset(AbstractSearch):
             jnp.min(rules.cost, where=jnp.arange(terms) < real, initial=jnp.inf),
         )
 
-        def promising(size: Array, path: Array) -> Array:
-            bound = score(
-                Summary(least_rss, size + 1, (size + 1) * least_cost, jnp.zeros_like(least_rss))
-            )
-            return (size < jnp.minimum(real, 16)) & (bound < jnp.min(path))
-
         def grow(state: tuple) -> tuple:
-            size, beam, supports, path, _ = state
-            beam, scores = _grow(beam, size, rules, score)
-            lawful = jnp.all(beam.supports[0] >= rules.required)
-            better = lawful & (scores[0] < path) & (jnp.arange(terms + 1) == size + 1)
-            supports = jnp.where(better[:, None], beam.supports[0], supports)
-            path = jnp.where(better, scores[0], path)
-            return size + 1, beam, supports, path, promising(size + 1, path)
+            size, beam, support, path, _ = state
+            beam, rss = _grow(beam, size, rules, score)
+            # The best model of this size, and a perfect one of the next.
+            found, bound = score(
+                Summary(
+                    jnp.stack([rss, least_rss]),
+                    size + jnp.arange(1, 3),
+                    jnp.stack([beam.supports[0] @ rules.cost, (size + 2) * least_cost]),
+                    beam.log_det[0] * jnp.array([1, 0], rss.dtype),
+                )
+            )
+            lawful = beam.alive[0] & jnp.all(beam.supports[0] >= rules.required)
+            found, best = jnp.where(lawful, found, jnp.inf), jnp.min(path)
+            promising = (size + 1 < jnp.minimum(real, _LARGEST_GROWN)) & (
+                bound < jnp.minimum(best, found)
+            )
+            support = jnp.where(found < best, beam.supports[0], support)
+            path = jnp.where(jnp.arange(terms + 1) == size + 1, jnp.minimum(found, path), path)
+            return size + 1, beam, support, path, promising
 
         beam = _Beam(
             jnp.broadcast_to(problem, (self.width, *problem.shape)),
@@ -210,6 +225,6 @@ class BestSubset(AbstractSearch):
         )
         # The test is carried in the state: under vmap a loop's condition is compiled twice, and if
         # the copies round a tie differently the loop never ends.
-        start = (jnp.array(0), beam, supports, path, promising(jnp.array(0), path))
-        _, _, supports, path, _ = jax.lax.while_loop(lambda state: state[-1], grow, start)
-        return Proposal(rules.enforce(supports[jnp.argmin(path)]), path)
+        start = jnp.array(0), beam, supports[jnp.argmin(path)], path, jnp.array(True)
+        _, _, support, path, _ = jax.lax.while_loop(lambda state: state[-1], grow, start)
+        return Proposal(rules.enforce(support), path)
