@@ -10,9 +10,10 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
 
 import slic_jax as slic
+from slic_jax._select.criteria import Fixed
 from slic_jax._select.criteria import slic as criterion
 from slic_jax._select.parameters import regress_with_parameters
-from slic_jax._select.regression import Rows
+from slic_jax._select.regression import Rows, Selection
 from slic_jax._select.score import Rules
 
 T = np.linspace(0, 150, 500)
@@ -34,10 +35,10 @@ def regression(y, bounds=BOUNDS, fixed_drive=0.0, x=X):
         columns = jnp.stack([x**0, x, x**2, x / (1 + a * x), jnp.cos(w * t)])
         return Rows(columns, (y - fixed_drive * columns[-1])[None], len(y))
 
-    none = Rules.none(1, 5, y.dtype)
-    rules = Rules(none.allowed.at[0, -1].set(fixed_drive == 0), none.required, none.cost)
-    bounds = jnp.asarray(bounds, y.dtype)
-    return regress_with_parameters(rows_at, bounds, rules, criterion, slic.BestSubset())
+    allowed = jnp.ones((1, 5), bool).at[0, -1].set(fixed_drive == 0)
+    rules = Rules(allowed, jnp.zeros_like(allowed), jnp.zeros((1, 5), y.dtype))
+    selection = Selection.by_criterion(rules, Fixed(criterion), slic.BestSubset())
+    return regress_with_parameters(rows_at, jnp.asarray(bounds, y.dtype), selection)
 
 
 compiled = jax.jit(regression)

@@ -23,7 +23,7 @@ def model_of(*equations, x=X, inputs=(), order=1):
     basis = bind(
         Terms(*(term for e in equations for term in e)), scope_of(names + inputs, 1, order)
     )
-    fit = Fit(**{field.name: None for field in dataclasses.fields(Fit)}).replace(
+    fit = Fit(**dict.fromkeys(Fit._fields)).replace(
         coefficients=jnp.array(coefficient_matrix(equations, basis.names), float),
         parameters=jnp.zeros(0),
     )

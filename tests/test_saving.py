@@ -1,6 +1,5 @@
 """The saved format: both versions, other programs' rewrites, and damage."""
 
-import dataclasses
 import json
 import pickle
 import re
@@ -110,8 +109,8 @@ def test_the_manuals_file_written_by_hand_simulates(opened):
 def test_every_array_of_a_fit_has_a_key_in_the_manual():
     page = (SAVED.parents[1] / "docs" / "saving.md").read_text()
     assert all(f"`{entry.key.removeprefix('diagnostics.')}`" in page for entry in ENTRIES)
-    for field in dataclasses.fields(slic.load(SAVED / "ode-2.json").fit):
-        assert any(f"{entry.attribute}.".startswith(f"fit.{field.name}.") for entry in ENTRIES)
+    for field in slic.load(SAVED / "ode-2.json").fit._fields:
+        assert any(f"{entry.attribute}.".startswith(f"fit.{field}.") for entry in ENTRIES)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Selector(eqx.Module):
     def choose(self, rows_at: RowsAt, selection: Selection) -> Fit:
         """The best kernel that is nowhere negative, with coefficients for `tables`."""
         rules, dtype = selection.rules, selection.rules.cost.dtype
-        rows = jax.lax.stop_gradient(rows_at(jnp.asarray(self.nodes[:1], dtype)).count)
+        rows = jax.lax.stop_gradient(rows_at(jnp.asarray(self.nodes[:1], dtype)).independent)
         unnamed = np.array([name not in MECHANISMS for name in self.basis.names])
         unnamed &= np.sum(~unnamed) > 1  # The constant alone is no menu of mechanisms.
         surcharge = jnp.asarray(_UNNAMED * unnamed, dtype)
@@ -143,7 +143,7 @@ class Selector(eqx.Module):
             scale = divide(jnp.maximum(rows.columns @ target, 0), jnp.sum(rows.columns**2, axis=1))
             rss = jnp.sum((target - scale[:, None] * rows.columns) ** 2, axis=1)
             level = lambda squares: log(jnp.maximum(squares, jnp.square(rows.floor)))
-            return jnp.multiply(rows.count, level(rss) - level(fit.residual**2))
+            return jnp.multiply(rows.independent, level(rss) - level(fit.residual**2))
 
         grid = jnp.linspace(*self.basis.bounds[0], _PROFILE_POINTS, dtype=fit.residual.dtype)
         return jax.lax.stop_gradient(jnp.min(jax.lax.map(alone, grid), axis=0))

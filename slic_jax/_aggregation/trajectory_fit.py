@@ -40,7 +40,7 @@ class _Round(NamedTuple):
     misfit: Float[Array, ""]
     near: Bool[Array, ""]
     """Whether the trajectories are close enough for their residuals to show the noise."""
-    count: Int[Array, ""]
+    number: Int[Array, ""]
     contrasts: Float[Array, " terms"]
     escaped: Float[Array, ""]
 
@@ -95,7 +95,7 @@ class ShootingLineariser(AbstractLineariser):
             allowed = _ALLOWED_RISE * state.misfit + 1e-4 * self.record.n.size
             return shot, _RETREAT * carry[1], ~(jnp.sum(self.log_residuals(shot) ** 2) <= allowed)
 
-        share = jnp.where(state.count < _BOLD_ROUNDS, 1, 0.5).astype(state.misfit.dtype)
+        share = jnp.where(state.number < _BOLD_ROUNDS, 1, 0.5).astype(state.misfit.dtype)
         (runs, frames, sizes), unknowns = self.record.n.shape, state.trial.nuisances.shape[1]
         tangents = jnp.zeros((runs, frames, unknowns + len(self.tables) + 1, sizes), share.dtype)
         start = Shot(state.trial, self.record.n, tangents), share, self.record.usable
@@ -129,7 +129,7 @@ class ShootingLineariser(AbstractLineariser):
             proposal=_between(shot.trial, proposal, share),
             misfit=misfit,
             near=state.near | (misfit < 0.02 * noise.rows) | (length**2 < 0.05 * noise.rows),
-            count=state.count + 1,
+            number=state.number + 1,
             contrasts=selector.contrasts(rows_at, fit),
             escaped=shot.escaped,
         )
@@ -150,7 +150,7 @@ def fit_trajectories(record: Record, selector: Selector) -> Finding:
     zero = jnp.zeros((), n0.dtype)
     first = _Round(
         trial=trial._replace(kernel=0 * kernel), proposal=trial, misfit=zero + jnp.inf,
-        near=zero > 0, count=jnp.int32(0), contrasts=jnp.full(len(selector.basis.terms), zero),
+        near=zero > 0, number=jnp.int32(0), contrasts=jnp.full(len(selector.basis.terms), zero),
         escaped=zero,
     )  # fmt: skip
     lineariser = ShootingLineariser(record, selector, tables, background)

@@ -44,7 +44,7 @@ def differentiable(
     tape: Choices | None,
     steps: Int[Array, ""],
 ) -> Fit:
-    """`fit`, with the derivatives of the first `steps` on the tape, which lead between the `ends`."""
+    """`fit`, with the derivatives of the tape's first `steps`, which lead between the `ends`."""
     if tape is None:
         return fit
     start = ends[0]

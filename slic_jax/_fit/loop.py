@@ -34,7 +34,7 @@ class Phase(enum.IntEnum):
     """Steps are taken until the terms, the coefficients and the noise stop changing."""
     CHALLENGE = 2
     """A linearised χ² exaggerates the misfit of distant models, above all of stiffer ones. So the
-    charges are raised until a sparser model wins, and that is kept if it scores better once settled.
+    charges are raised until a sparser model wins, which is kept if it scores better once settled.
     """
     FALL_BACK = 3
     """Evidence would pile up terms to imitate a systematic residual, so the criterion decides."""
@@ -99,7 +99,8 @@ class _Loop(NamedTuple):
         if fallback is None:
             rules = rules._replace(cost=xp.where(each, rules.cost, cost))
         else:
-            rules = Rules(*(xp.where(each, fallback, flags) for flags in rules[:2]), cost)
+            allowed, required = (xp.where(each, fallback, flags) for flags in rules[:2])
+            rules = Rules(allowed, required, cost)
         return Selection(rules, self.task.criterion, self.task.search, ~held)
 
     def factor_on_charges(self, p: _Progress, pressed: Array) -> Float[Array, "equations 1"]:
@@ -176,8 +177,9 @@ class _Loop(NamedTuple):
         choices = Choices(start.levels, Chosen(start.fit.support, start.fit.parameters))
         first = _Progress(
             phase=xp.where(xp.greater(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
-            age=zero, moved=no[0], latest=point, champion=point, levels=start.levels, challenges=zero,
-            inadequate=no, held=no | start.held, tape=choices.blank_tape(_MOST_STEPS),
+            age=zero, moved=no[0], latest=point, champion=point, levels=start.levels,
+            challenges=zero, inadequate=no, held=no | start.held,
+            tape=choices.blank_tape(_MOST_STEPS),
         )  # fmt: skip
         return repeat(self.step, lambda p: p.phase != Phase.DONE, first, _MOST_STEPS)
 

@@ -31,6 +31,7 @@ def fit_levels(
     Values beyond `outlying` standard deviations count as if they were there, which does the job of
     a median without a sort. `cushion` is a variance, given the levels, that lowers a cell's say.
     """
+    counted = jnp.broadcast_to(counted, squares.shape[-1:])
     over_cells = lambda values: jnp.sum(counted * values, axis=-1)
     # The share of a Gaussian's variance that the clip leaves.
     density = math.exp(-(outlying**2) / 2) * math.sqrt(2 / math.pi)
@@ -47,8 +48,7 @@ def fit_levels(
         )
         return levels * jnp.clip(ratio, 1e-2, 1e2)
 
-    ones = jnp.ones(squares.shape[-1], squares.dtype)
-    sizes = divide(over_cells(root(squares))[..., None], over_cells(ones * root(shapes)))
+    sizes = divide(over_cells(root(squares))[..., None], over_cells(root(shapes)))
     rounds = _ROUNDS if len(shapes) == 1 else _MIXED_ROUNDS
     return jax.lax.fori_loop(0, rounds, update, math.pi / 2 * sizes**2)
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from .._runtime.derivatives import precise_rule
 from .arrays import epsilon
 from .trajectory import Status, Trajectory
 
@@ -109,7 +110,7 @@ def integrate(
     # The plain loop is much quicker to compile and run. Only derivatives need the bounded one.
     run = jax.custom_jvp(lambda operands: solve(operands, diffrax.ForwardMode(), MOST_STEPS))
     bounded = lambda operands: solve(operands, diffrax.DirectAdjoint(), _MOST_DIFFERENTIATED_STEPS)
-    run.defjvp(lambda primals, tangents: jax.jvp(bounded, primals, tangents))
+    run.defjvp(precise_rule(lambda primals, tangents: jax.jvp(bounded, primals, tangents)))
     stops = None if kinks is None else (kinks - origin) / span
     ordered = jnp.all(jnp.diff(times) > 0)
     elapsed = jnp.where(ordered, (times - origin) / span, 0)

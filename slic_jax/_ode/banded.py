@@ -162,7 +162,7 @@ class BandedLineariser(AbstractLineariser):
         current = xp.concatenate([state.coefficients.ravel(), 0 * state.parameters])
         tall = None
         if mode() is Mode.TRACED:
-            tall = Rows(columns.white, linear.target.reshape(1, -1), columns.reduced.count)
+            tall = Rows(columns.white, linear.target.reshape(1, -1), columns.reduced.independent)
         selection = selection._replace(rules=Rules(*map(listed, selection.rules)))
         if isinstance(selection.search, Chosen):
             selection = selection._replace(search=jax.tree.map(listed, selection.search))
@@ -181,7 +181,7 @@ class BandedLineariser(AbstractLineariser):
         after = levels.adapted(on_host(usage), (own(solution.support) != support).any(axis=1))
         movement = divide(xp.abs(step), solution.errors).max()
         white = within_noise(after.measurement * self.amounts.unresolved, _LEEWAY)
-        by_term = lambda flat, elsewhere=0: shortlist.spread(own(flat), elsewhere)
+        by_term = lambda flat, elsewhere=0.0: shortlist.spread(own(flat), elsewhere)
         toggle, swap, substitute = solution.rivals
         substitute = shortlist.terms.ravel()[xp.minimum(substitute, support.size - 1)]
         fit = self.start.replace(
@@ -207,5 +207,5 @@ class BandedLineariser(AbstractLineariser):
 
     def _reads(self, support: Bool[Array, "states terms"]) -> Bool[Array, "states states"]:
         states, order = len(support), self.samples.splines.order
-        holds = self.basis.holds[: order * states].reshape(order, states, -1).any(axis=0)
+        holds = xp.any(self.basis.holds[: order * states].reshape(order, states, -1), axis=0)
         return (holds[:, None] & support).any(axis=2)

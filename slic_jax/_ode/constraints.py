@@ -143,7 +143,7 @@ class Constraints(NamedTuple):
         products = map_in_cache(over_stretch, stretches, 2 * size * states * splines.block_samples)
         diagonal = products[:-1, size:, size:] + products[1:, :size, :size]
 
-        # Process variance matters only at low frequencies, where lumping it on the diagonal is exact.
+        # Process variance matters only at low frequencies, where it can be lumped on the diagonal.
         process = splines.rows(self.process).reshape(-1, size) / splines.stride
         # Rows cut by a break can be dependent, and rows in the padding are empty.
         variance = jnp.diagonal(diagonal, axis1=1, axis2=2)

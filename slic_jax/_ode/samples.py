@@ -124,7 +124,7 @@ class Amounts(NamedTuple):
 
 @program(static=("stride",))
 def samples_of(form: WeakForm, stride: int) -> tuple[Samples, Path, Amounts, Array]:
-    """The record set up for test functions every `stride` samples, its first states, and the rates' units."""
+    """For test functions every `stride` samples. Also gives the first states and rates' units."""
     frame, clock, frequency = form.frame, form.frame.clock, form.frequency
     states, measured = form.path.variables[: len(frame.states)], jnp.ones_like(clock.steps, bool)
     squares = frame.weights * clock.roughness.apply(frame.states) ** 2

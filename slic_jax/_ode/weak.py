@@ -39,7 +39,7 @@ class WeakForm(NamedTuple):
     targets: Float[Array, "states rows"]
     floor: Float[Array, " states"]
     """The norm of the quadrature error in each equation's rows."""
-    count: Float[Array, ""]
+    independent: Float[Array, ""]
     """The number of independent rows."""
     blur: Float[Array, ""]
     """The share of a linear term's column that is noise."""
@@ -80,7 +80,7 @@ class WeakForm(NamedTuple):
             windows=windows,
             targets=windows(clock.difference.apply(smooth if paper else frame.states)),
             floor=_floor(clock, windows, smooth),
-            count=windows.count,
+            independent=windows.count,
             blur=root(relative * jnp.sum(windows.taps**2)) / jnp.sum(windows.taps),
             frequency=frequency,
             fastest=fastest,
@@ -100,7 +100,7 @@ class WeakForm(NamedTuple):
         return Rows(
             columns,
             self.targets * units[:, None],
-            self.count,
+            self.independent,
             self.floor * units,
             degrees * self.blur,
         )

@@ -38,6 +38,7 @@ class _Whitening(NamedTuple):
     weights: Float[Array, " rows"]
     shift: Float[Array, "equations rows"]
     """What cancels the bias from noise in the columns."""
+    information: Float[Array, ""]
     dispersion: Float[Array, ""]
 
 
@@ -56,7 +57,7 @@ def _rows(system: System, whitening: _Whitening, parameters: Array) -> Rows:
     return Rows(
         columns=real[:terms] / system.units[:, :1],
         targets=(real[terms:] - whitening.shift) * left[:, None],
-        count=system.count,
+        independent=system.count,
         # Sums against modes are exact to about 1e-6. What limits clean data is its own solver.
         floor=NEGLIGIBLE * _lengths(real[terms:]) * left,
         column_noise=_lengths(replica[:terms]) / norms(real[:terms]),
@@ -72,7 +73,8 @@ def _corrected(system: System, weights: Array, fit: Fit, allowed: Array) -> Corr
 def _first(system: System) -> _Whitening:
     weights = root(system.worth / system.rolloff)
     shift = jnp.zeros((system.units.shape[1], len(weights)), weights.dtype)
-    return _Whitening(weights, shift, jnp.asarray(_FIRST_DISPERSION, weights.dtype))
+    zero = jnp.zeros((), weights.dtype)
+    return _Whitening(weights, shift, zero, zero + _FIRST_DISPERSION)
 
 
 @program
@@ -87,7 +89,8 @@ def _following(system: System, fit: Fit, allowed: Array) -> _Whitening:
     variances = system.variances(system.columns_at(fit.parameters).replica)
     weights = _whitening(variances, (fit.coefficients / system.units).T, system.worth)
     shift = _corrected(system, weights, fit, allowed).shift
-    return _Whitening(weights, shift, jnp.asarray(_DISPERSION, weights.dtype))
+    information = system.count / jnp.mean(jnp.maximum(fit.unexplained, NEGLIGIBLE) ** 2)
+    return _Whitening(weights, shift, information, jnp.asarray(_DISPERSION, weights.dtype))
 
 
 @program
@@ -102,8 +105,8 @@ def _unbiased(system: System, weights: Array, fit: Fit, allowed: Array) -> Fit:
 @program
 def _with_twins(system: System, weights: Array, fit: Fit, degrees: Array) -> Fit:
     smoothest = root(system.worth) / system.rolloff
-    views = (_weighted(system, each, fit.parameters) for each in (weights, smoothest))
-    return with_twins(fit, *views, degrees)
+    view = lambda weights: _weighted(system, weights, fit.parameters)
+    return with_twins(fit, view(weights), view(smoothest), degrees)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,8 +118,10 @@ class ReplicaLineariser(AbstractLineariser):
     corrects: bool
 
     def linearise(self, state: tuple, levels: None) -> tuple[_Whitening, Weighing]:
-        count, dispersion = on_host((self.system.count, state[0].dispersion))
-        return state[0], Weighing(count, dispersion=dispersion)
+        whitening = state[0]
+        return whitening, on_host(
+            Weighing(self.system.count, whitening.information, whitening.dispersion)
+        )
 
     def regress(self, whitening: _Whitening, selection: Selection | None = None) -> Fit:
         fit = self.task.regress(jax.tree_util.Partial(_rows, self.system, whitening), selection)
@@ -142,7 +147,8 @@ def fit_system(system: System, task: Task, method: str) -> Fit:
     lineariser, first = ReplicaLineariser(system, task, method != "paper"), _first(system)
     if method == "auto":
         parameters = xp.zeros(len(task.basis.bounds), first.weights.dtype)
-        start = Start((first, first.weights), Fit.blank(*system.units.shape, parameters))
+        terms, equations = system.units.shape
+        start = Start((first, first.weights), Fit.blank(terms, equations, parameters))
         fit, (_, weights), held, charges = run_loop(lineariser, task, start)
         fit = _with_doubts(fit, charges.T, ~held)
     else:

@@ -132,7 +132,7 @@ class System(eqx.Module):
         return jax.tree.map(replace, self.columns, self.projector(chosen, parameters))
 
     def variances(self, replicas: Float[Array, "columns rows"]) -> Float[Array, "columns rows"]:
-        """The variance of each column's noise: its shape from the windows, its size from replicas."""
+        """Of each column's noise: the shape is from the windows, and the size from replicas."""
         ends = np.cumsum([pieces * rows for pieces, rows in self.layout])[:-1]
         blocks = jnp.split(divide(replicas**2, self.gains), ends, axis=1)
         levels = [

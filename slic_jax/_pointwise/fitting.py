@@ -78,8 +78,8 @@ def _usable(points: Points) -> tuple[Points, Float[Array, " variables"], Repairs
     complete = ~jnp.any(jnp.isnan(jnp.concatenate([points.variables, points.targets])), axis=0)
     used = complete & (points.weights > 0)
     # Unused rows repeat a used one, where the library is known to be finite.
-    filled = (jnp.where(used, each, each[..., jnp.argmax(used), None]) for each in points[:3])
-    usable, none = Points(*filled, points.weights * used), jnp.zeros((), jnp.int32)
+    filled = jax.tree.map(lambda x: jnp.where(used, x, x[..., jnp.argmax(used), None]), points)
+    usable, none = filled._replace(weights=points.weights * used), jnp.zeros((), jnp.int32)
     dropped = jnp.sum(~complete & (points.weights > 0), dtype=jnp.int32)
     return usable, magnitude(usable.variables), Repairs(none, none, dropped)
 
@@ -94,7 +94,7 @@ def _rows(points: Points, basis: Basis, parameters: Array) -> Rows:
 
 @program
 def _dependence(points: Points, basis: Basis, coefficients: Array, parameters: Array) -> Array:
-    """Of neighbours in time and along each variable, whose residuals pure noise leaves unrelated."""
+    """Of neighbours in time and along each variable, which pure noise leaves unrelated."""
     rows = _rows(points, basis, parameters)
     residuals = rows.targets - coefficients.T @ rows.columns
     keys = jnp.concatenate([points.variables, points.times[None]])

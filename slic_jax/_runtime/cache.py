@@ -6,7 +6,6 @@ types. Any failure here costs only time.
 """
 
 import contextlib
-import functools
 import hashlib
 import io
 import os
@@ -45,16 +44,19 @@ def _is_private(status: os.stat_result) -> bool:
     return os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
-@functools.cache
 def _installation() -> bytes:
     """All that a program depends on besides its arguments: the code, and the processor."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     facts = (
         sys.version, jax.__version__, jaxlib.version.__version__, eqx.__version__, np.__version__,
         platform.machine(), np._core._multiarray_umath.__cpu_features__,  # pyright: ignore
-        os.environ.get("XLA_FLAGS"), [hashlib.sha256(p.read_bytes()).digest() for p in sources],
+        [hashlib.sha256(p.read_bytes()).digest() for p in sources],
     )  # fmt: skip
     return repr(facts).encode()
+
+
+# Read on import, as the files may be upgraded while this process still runs the old code.
+_INSTALLATION = _installation()
 
 
 class _KeyPickler(pickle.Pickler):
@@ -72,8 +74,9 @@ def entry_for(signature: Any, device: Any) -> Path | None:
     with contextlib.suppress(Exception):
         pickler = _KeyPickler(key := io.BytesIO())
         pickler.fast = True  # Equal values must give equal bytes, shared or not.
-        pickler.dump((signature, device.id, device.device_kind, device.client.platform_version))
-        name = hashlib.sha256(_installation() + key.getvalue()).hexdigest()
+        pickler.dump((signature, os.environ.get("XLA_FLAGS")))
+        pickler.dump((device.id, device.device_kind, device.client.platform_version))
+        name = hashlib.sha256(_INSTALLATION + key.getvalue()).hexdigest()
         return (folder := _folder()) and folder / f"{name}.program"
 
 

@@ -24,7 +24,7 @@ def repeat(
     """Apply `step` while `unfinished(state)`, at most `limit` times. It has no reverse mode."""
     if mode() is not Mode.HOST:
         return jax.lax.while_loop(
-            lambda carry: (carry[0] < limit) & unfinished(carry[1]),
+            lambda carry: jnp.logical_and(carry[0] < limit, unfinished(carry[1])),
             lambda carry: (carry[0] + 1, step(carry[1])),
             (0, state),
         )[1]

@@ -109,7 +109,7 @@ def solve_coupled(
     )
 
     def searched_afresh(best: Standing) -> Standing:
-        apart = _apart(best.subset, reduced.count, own, equations, own_width)
+        apart = _apart(best.subset, reduced.independent, own, equations, own_width)
         each = selection._replace(by_evidence=xp.ones(equations, bool)).padded(own_width)
         fresh, found = on_host((run_search(apart, each)[0].subset.support, best.subset.support))
         fresh = fresh[:, :terms]
@@ -122,7 +122,7 @@ def solve_coupled(
 
     if not held:
         best = only_if(selection.thorough, searched_afresh, best)
-    (subset, _, rivals), factor, count = on_host((best, reduced.factor, reduced.count))
+    (subset, _, rivals), factor, count = on_host((best, reduced.factor, reduced.independent))
     coefficients = subset.coefficients * factor.units[0]
     if rows is not None:
         subsets = jax.tree.map(lambda leaf: leaf[None], subset)

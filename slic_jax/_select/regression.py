@@ -29,7 +29,7 @@ class Rows(NamedTuple):
 
     columns: Float[Array, "terms rows"]
     targets: Float[Array, "equations rows"]
-    count: ArrayLike
+    independent: ArrayLike
     """The number of independent rows."""
     floor: ArrayLike = 0.0
     """For each equation, the norm of the error that remains even in the true model."""
@@ -74,7 +74,7 @@ class Reduced(NamedTuple):
     """All that the search needs of the rows. Its size does not depend on their number."""
 
     factor: Factor
-    count: Float[Array, ""]
+    independent: Float[Array, ""]
     floor: Float[Array, " equations"]
     column_noise: Float[Array, " terms"]
 
@@ -83,15 +83,15 @@ class Reduced(NamedTuple):
         factor = Factor.of(rows.columns, rows.targets, ridge, width)
         full = lambda value, like: jnp.full(len(like), value, rows.columns.dtype)
         noise = widened(full(rows.column_noise, rows.columns), len(factor.column_norms))
-        count = jnp.asarray(rows.count, noise.dtype)
+        count = jnp.asarray(rows.independent, noise.dtype)
         return stop_gradient(Reduced(factor, count, full(rows.floor, rows.targets), noise))
 
     def score(self, selection: Selection) -> Score:
         norms, width = self.factor.target_norms, len(self.column_noise)
         floor = (self.floor / norms) ** 2 + (3 * tolerance(norms)) ** 2
         return Score.of(
-            jnp.full_like(norms, self.count), floor, selection.by_evidence, selection.criterion,
-            self.factor.terms, width,
+            jnp.full_like(norms, self.independent), floor, selection.by_evidence,
+            selection.criterion, self.factor.terms, width,
         )  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """The search for the best subset of terms, on the triangular factor."""
 
 import abc
+import functools
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
@@ -44,7 +45,7 @@ class AbstractSearch(eqx.Module):
     ) -> tuple[Standing, Float[Array, "equations terms+1"]]:
         """Each equation's terms with their rivals, and the best score seen at each size."""
         support, path = self.propose(factor, rules, score)
-        best = jax.vmap(lambda *each: descend(*each, self.most_moves))(
+        best = jax.vmap(functools.partial(descend, most_moves=self.most_moves))(
             factor.problems, support, rules, score
         )
         if not self.most_moves:

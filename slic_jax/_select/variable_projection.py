@@ -55,7 +55,7 @@ class Profile(NamedTuple):
         coefficients = refit(rows.columns, rows.targets, factor, subsets)
         residuals = (rows.targets - coefficients @ rows.columns) / factor.target_norms[:, None]
         rss = jnp.sum(residuals**2, axis=1) + tolerance(residuals) ** 2
-        spare = jnp.maximum(rows.count - jnp.sum(self.support, axis=1), 1).astype(rss.dtype)
+        spare = jnp.maximum(rows.independent - jnp.sum(self.support, axis=1), 1).astype(rss.dtype)
         deviance = spare @ (jnp.log(rss) + 2 * jnp.log(factor.target_norms))
         return (residuals, coefficients), (deviance, spare / rss)
 
