@@ -9,7 +9,7 @@ import pytest
 
 import slic_jax as slic
 from slic_jax._data.reading import read
-from slic_jax._pointwise.fitting import paired
+from slic_jax._pointwise.points import paired
 
 X = np.arange(24.0).reshape(12, 2)
 FRAME = pd.DataFrame(X, columns=["hare", "lynx"])

@@ -1,40 +1,67 @@
-"""Missing cells and spikes: fill short holes, and break the record at long ones."""
+"""Make a record fit for stencils: fill short holes, and break it at long ones.
+
+Spikes and clipped cells become holes. These rules never see the law, so the default method takes
+the mended record only as a start, and decides again on the record as it was measured.
+"""
 
 import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, ArrayLike, Bool, Int
 
 from .._numerics.arrays import divide, shifts, total
 from .._numerics.stencils import lagrange
 from .._runtime.loops import only_if
+from .._runtime.modes import xp
 from .._runtime.programs import program
 from .record import Record
 
 # In units of the typical change between samples. Gaussian noise would have to reach about 7σ.
 _SPIKE = 6.0
 _LONGEST_HOLE = 4
+# A rounded sine has at most 2.4 times as many samples at its extreme as at the next level.
+_PILE = 4
 
 
 class Repairs(NamedTuple):
-    """How much of the record was changed."""
+    """How much of the record was not taken as it stood."""
 
     filled: Int[Array, ""]
     spikes: Int[Array, ""]
     dropped: Int[Array, ""]
+    clipped: Int[Array, ""]
+    gaps: Int[Array, ""]
+
+    @staticmethod
+    def of(**flags: ArrayLike) -> "Repairs":
+        return Repairs(*(xp.sum(flags.get(name, 0), dtype=jnp.int32) for name in Repairs._fields))
 
     def notes(self) -> tuple[str, ...]:
         sentences = (
-            (self.filled, "Missing cells filled from their neighbours: {}."),
-            (self.spikes, "Spikes (outliers) replaced from their neighbours: {}."),
-            (
-                self.dropped,
-                "Samples dropped in gaps of missing data, with nothing bridged across: {}.",
-            ),
+            "Missing cells filled from their neighbours: {}.",
+            "Spikes (outliers) left out: {}.",
+            "Samples dropped in gaps of missing data, with nothing bridged across: {}.",
+            "Cells clipped at a sensor's limit, and not taken as exact: {}.",
+            "Long gaps in the times, with nothing bridged across: {}.",
         )
-        return tuple(text.format(int(count)) for count, text in sentences if count)
+        return tuple(text.format(int(count)) for count, text in zip(self, sentences) if count)
+
+
+def clipping(record: Record) -> Int[Array, "states n"]:
+    """1 for cells at an upper limit and −1 at a lower one: an extreme at which values pile up."""
+    used = (record.weights > 0) & ~jnp.isnan(record.values[: len(record.weights)])
+    x = jnp.stack([record.values, -record.values])[:, : len(used)]
+    count = lambda flags: jnp.sum(flags, axis=-1, keepdims=True)
+    top = lambda flags: jnp.max(x, axis=-1, keepdims=True, where=flags, initial=-jnp.inf)
+    extreme = used & (x == (limit := top(used)))
+    ties, runners_up = count(extreme), count(used & (x == top(used & ~extreme)))
+    # Counts pile up at zero, and are exact there.
+    counts = (limit == 0) & (runners_up > 2)
+    piled = (ties > _PILE * (runners_up + 1)) & ~counts & (count(used) > 1.25 * ties.sum(axis=0))
+    upper, lower = (extreme & piled).astype(jnp.int8)
+    return upper - lower
 
 
 def _median_of_five(a: Array, b: Array, c: Array, d: Array, e: Array) -> Array:
@@ -116,9 +143,8 @@ def _fill(record: Record, missing: Bool[Array, "channels n"]) -> Record:
     states = len(record.weights)
     own = jax.vmap(take, (None, 0))(record.weights, at[2:4, :states]).min(axis=0)
     steps = record.steps * (kept & shifts(kept, range(1, 2))[0])
-    return Record(
-        values, record.times, steps, jnp.where(missing[:states], own, record.weights) * kept
-    )
+    weights = jnp.where(missing[:states], own, record.weights) * kept
+    return record._replace(values=values, steps=steps, weights=weights)
 
 
 def _in_runs(record: Record) -> Bool[Array, " n"]:
@@ -132,33 +158,39 @@ def _missing(record: Record) -> Bool[Array, "channels n"]:
     return jnp.isnan(record.values) | (unweighted & _in_runs(record))
 
 
+def _gaps(record: Record) -> Bool[Array, " n"]:
+    return (record.spans > 0) & (record.steps == 0)
+
+
 @program
 def inspect(record: Record) -> tuple[Bool[Array, ""], Repairs]:
-    none = jnp.zeros((), jnp.int32)
-    return jnp.any(_missing(record)) | jnp.any(_spikes(record)), Repairs(none, none, none)
+    """Whether the record needs mending, and its repairs if it does not."""
+    flawed = _spikes(record) | (clipping(record) != 0)
+    return jnp.any(_missing(record)) | jnp.any(flawed), Repairs.of(gaps=_gaps(record))
 
 
 @program
-def _repair(state: tuple[Record, Repairs]) -> tuple[Record, Repairs]:
-    record = state[0]
-    holes = _missing(record)
-    extra = ((0, len(holes) - len(record.weights)), (0, 0))
+def _repair(record: Record, despike: Bool[ArrayLike, ""]) -> tuple[Record, Repairs]:
+    extra = ((0, len(record.values) - len(record.weights)), (0, 0))
+    missing, clipped = _missing(record), jnp.pad(clipping(record) != 0, extra)
+    holes = missing | clipped
 
     def refill(carry: tuple, last: Array) -> tuple:
         mended = _fill(record, holes | carry[1])
         # Holes beside a spike were filled from it, so they may look like spikes themselves.
-        found = jnp.pad(_spikes(mended), extra) & ~holes & ~last
+        found = jnp.pad(_spikes(mended), extra) & ~holes & ~last & despike
         return (mended, carry[1] | found), None
 
     (mended, spikes), _ = jax.lax.scan(refill, (record, jnp.zeros_like(holes)), jnp.arange(3) == 2)
     kept = _in_runs(mended)
-    count = lambda flags: jnp.sum(flags, dtype=jnp.int32)
     finite = jnp.where(jnp.any(jnp.isinf(record.values)), jnp.nan, 1).astype(record.values.dtype)
-    mended = mended._replace(values=mended.values * finite)
-    return mended, Repairs(count(holes & kept), count(spikes), count(_in_runs(record) & ~kept))
+    return mended._replace(values=mended.values * finite), Repairs.of(
+        filled=missing & kept, spikes=spikes, clipped=clipped, gaps=_gaps(record),
+        dropped=_in_runs(record) & ~kept & ~jnp.any(clipped, axis=0),
+    )  # fmt: skip
 
 
-def mend(record: Record) -> tuple[Record, Repairs]:
+def mend(record: Record, despike: Bool[ArrayLike, ""] = True) -> tuple[Record, Repairs]:
     """The record without holes or spikes, and a count of what was changed."""
     needed, nothing = inspect(record)
-    return only_if(needed, _repair, (record, nothing))
+    return only_if(needed, lambda _: _repair(record, despike), (record, nothing))

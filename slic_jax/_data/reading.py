@@ -80,9 +80,9 @@ def _with_times(given: list[Any], t: Any, several: bool) -> tuple[list[Any], Any
     return given, [run.index for run in given] if several else given[0].index
 
 
-def _clock(t: Any, length: int, label: str) -> tuple[Any, Any, int]:
+def _clock(t: Any, length: int, label: str) -> tuple[Any, Any, Any]:
     stamps, steps = stamps_and_steps(t, length, label)
-    return stamps, *break_at_gaps(steps)
+    return stamps, break_at_gaps(steps), steps
 
 
 def _state_names(
@@ -116,8 +116,8 @@ def read(
     for_every_cell = getattr(weights, "shape", None) == shapes[0]
     weights = given.each(weights, "weights", rank=1 + for_every_cell)
 
-    runs, kept, remarks, gaps = [], [], [], 0
-    for i, (stamps, steps, found) in enumerate(given.clocks(t, _clock)):
+    runs, kept, remarks = [], [], []
+    for i, (stamps, steps, spans) in enumerate(given.clocks(t, _clock)):
         values, label = given.arrays[i], given.labels[i]
         driving = [signal(each, len(values), name) for name, each in signals[i].items()]
         weight = _weights(weights[i], values.shape)
@@ -126,11 +126,8 @@ def read(
             continue
         if driving:
             values = namespace(values, driving).concatenate([values, *driving], axis=1)
-        runs.append(Run(values, stamps, steps, weight))
+        runs.append(Run(values, stamps, steps, spans, weight))
         kept.append(i)
-        gaps += found
-    if gaps:
-        remarks.append(f"Long gaps in the times, with nothing bridged across: {gaps}.")
     count = len(shapes)
     if names is None and count > 1 and depth(x) == 2 and len(set(shapes)) == 1:
         remarks.append(f"x was read as {count} runs of one state, not as {count} states.")

@@ -16,7 +16,8 @@ class Run(NamedTuple):
 
     values: Any  # (samples, channels): the states, then the inputs
     times: Any
-    steps: Any
+    steps: Any  # zero at a long gap
+    spans: Any
     weights: Any  # (samples, 1) or (samples, states)
 
 
@@ -28,6 +29,8 @@ class Record(NamedTuple):
     times: Float[Array, " n"]
     steps: Float[Array, " n"]
     """The interval to the next sample, or zero where the record breaks."""
+    spans: Float[Array, " n"]
+    """The same, but zero only between runs."""
     weights: Float[Array, "states n"]
 
 
@@ -73,10 +76,13 @@ def pack(runs: Sequence[Run], states: int) -> Record:
     owner, place, inside = _layout(tuple(lengths.tolist()))
     source = starts[owner] + place
     gather = lambda parts: xp.concatenate(parts).take(source)
+    ended = lambda parts: [each for part in parts for each in (part, np.zeros(1, np.int8))]
+    intervals = lambda parts: gather(ended(parts)) * inside
     weights = [run.weights * np.ones((len(run.values), states), np.int8) for run in runs]
     return Record(
         values=values.T.take(source, axis=-1),
         times=gather([run.times for run in runs]),
-        steps=gather([part for run in runs for part in (run.steps, np.zeros(1, np.int8))]) * inside,
+        steps=intervals([run.steps for run in runs]),
+        spans=intervals([run.spans for run in runs]),
         weights=xp.concatenate(weights).T.take(source, axis=-1) * inside,
     )

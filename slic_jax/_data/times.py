@@ -108,11 +108,11 @@ def from_origin(times: Any) -> tuple[Any, Any]:
     return namespace(times).asarray(1.0 * times[0]), 1.0 * (times - times[0])
 
 
-def break_at_gaps(steps: Any) -> tuple[Any, int]:
-    """Zero each interval far longer than those around it; count them if they are concrete."""
+def break_at_gaps(steps: Any) -> Any:
+    """Zero each interval far longer than those around it, which no stencil may cross."""
     xp = namespace(steps)
     if xp is np and (len(steps) < 3 or steps.max() < _GAP_RATIO * steps.min()):
-        return steps, 0
+        return steps
     logs, around = xp.log(steps), np.array([1.0] * 4 + [0.0] + [1.0] * 4)
     local = lambda values: xp.convolve(values, around)[4:-4]
     excess = logs - local(logs) / np.maximum(np.convolve(np.ones(len(steps)), around)[4:-4], 1)
@@ -120,8 +120,7 @@ def break_at_gaps(steps: Any) -> tuple[Any, int]:
     gap = excess > np.log(_GAP_RATIO) + xp.median(xp.abs(excess))
     gap &= len(steps) > 2
     # Traced times cannot raise an error, so a step that is not positive becomes a failure.
-    broken = xp.where(steps > 0, xp.where(gap, 0, steps), np.nan)
-    return broken, int(gap.sum()) if xp is np else 0
+    return xp.where(steps > 0, xp.where(gap, 0, steps), np.nan)
 
 
 def _unrounded(

@@ -1,30 +1,32 @@
 """The one fitting loop: linearise, choose terms by their evidence, and learn the noise."""
 
 import enum
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._runtime.derivatives import without_derivative
-from .._runtime.loops import pick, repeat
+from .._runtime.loops import only_if, pick, repeat
 from .._runtime.modes import xp
 from .._select.prior import Task
 from .._select.regression import Selection
 from .._select.result import Fit
 from .._select.score import Rules
-from .._select.search import Chosen
 from .evidence import charges, prior_odds
-from .gradient import Choices, differentiable
+from .gradient import Choices, as_it_ran, at_fixed_point
 from .lineariser import AbstractLineariser, Report
 
-_MOST_STEPS = 30
 # All four were fitted on the dysts systems named A to L. A term is weakly supported if it saves
 # less than this many times its charge.
 _WEAK_SUPPORT = 40.0
 _CHALLENGES = 2
 _PRESSED_STEPS = 2
 _PRESSURE = 4.0
+# SLIC asks a first term to halve the squared residual. Where it leaves more than that, it was
+# weighing noise and not a misfit, and is no fit to fall back on.
+_MOSTLY_NOISE = 0.5**0.5
 
 
 class Phase(enum.IntEnum):
@@ -60,6 +62,8 @@ class Start(NamedTuple):
 class _Point(NamedTuple):
     state: Any
     report: Report
+    levels: Any
+    """Those that the step used."""
     charges: Float[Array, "equations terms"]
     depth: Int[Array, ""]
     """The number of steps that lead here from the start."""
@@ -122,21 +126,23 @@ class _Loop(NamedTuple):
         )
 
         support = report.fit.support
-        choices = Choices(levels, Chosen(support & self.rules.allowed, report.fit.parameters))
         moved = (support != p.latest.report.fit.support).any()
         settled = ~pressed & report.steady & ~moved
         returned = challenging & (support == p.champion.report.fit.support).all()
+        stuck = (p.age + 1 >= lineariser.patience) | ~xp.isfinite(report.deviance) | ~report.fit.ok
+        approaching = p.phase == Phase.APPROACH
+        ended = settled | returned | stuck | (approaching & report.strained)
+        if type(lineariser).examined is not AbstractLineariser.examined:
+            examine = functools.partial(lineariser.examined, state, levels, rows)
+            report = only_if(ended & ~returned, examine, report)
         p = p._replace(
             age=p.age + 1,
             moved=moved,
-            latest=_Point(state, report, own, p.latest.depth + 1),
+            latest=_Point(state, report, levels, own, p.latest.depth + 1),
             # The levels stand still during a challenge, so that two deviances can be compared.
             levels=pick(challenging, p.levels, report.levels),
-            tape=choices.written_on(p.tape, p.latest.depth),
+            tape=Choices.of(levels, report.fit, self.task).written_on(p.tape, p.latest.depth),
         )
-        stuck = (p.age >= lineariser.patience) | ~xp.isfinite(report.deviance) | ~report.fit.ok
-        approaching = p.phase == Phase.APPROACH
-        ended = settled | returned | stuck | (approaching & report.strained)
         relaxed = p._replace(phase=Phase.SETTLE.code, age=0 * p.age)
         return pick(ended, pick(approaching, relaxed, self.concluded(p, returned)), p)
 
@@ -153,6 +159,7 @@ class _Loop(NamedTuple):
         challenge = ~won & (p.challenges < _CHALLENGES) & weakly_supported.any()
         inadequate = p.inadequate | (~won & ~challenge & report.systematic)
         held = inadequate | (inadequate[:, None] & report.reads).any(axis=0)
+        held &= self.start.fit.unexplained < _MOSTLY_NOISE
         differs = held
         if (fallback := self.start.fallback) is not None:
             # Only a model clearly sparser than the criterion's stands.
@@ -173,15 +180,18 @@ class _Loop(NamedTuple):
 
     def run(self) -> _Progress:
         start, zero, no = self.start, xp.int32(0), xp.zeros(len(self.odds), bool)
-        point = _Point(start.state, Report.of(start.fit, False, start.levels), self.odds, zero)
-        choices = Choices(start.levels, Chosen(start.fit.support, start.fit.parameters))
+        report = Report.of(start.fit, False, start.levels)
+        point = _Point(start.state, report, start.levels, self.odds, zero)
+        # The approach, the settling and two challenges, or as many steps in other phases.
+        most_steps = 4 * self.lineariser.patience + 2
+        taped = 0 if self.lineariser.converges else most_steps
         first = _Progress(
             phase=xp.where(xp.greater(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
             age=zero, moved=no[0], latest=point, champion=point, levels=start.levels,
             challenges=zero, inadequate=no, held=no | start.held,
-            tape=choices.blank_tape(_MOST_STEPS),
+            tape=Choices.of(start.levels, start.fit, self.task).tape(taped),
         )  # fmt: skip
-        return repeat(self.step, lambda p: p.phase != Phase.DONE, first, _MOST_STEPS)
+        return repeat(self.step, lambda p: p.phase != Phase.DONE, first, most_steps)
 
 
 class Outcome(NamedTuple):
@@ -191,15 +201,26 @@ class Outcome(NamedTuple):
     held: Bool[Array, " equations"]
     """Where the criterion decided."""
     charges: Float[Array, "equations terms"]
+    levels: Any
+    score: Float[Array, ""]
+    """The deviance plus the terms' charges."""
+    strained: Bool[Array, ""]
+    tape: tuple[Choices | None, Int[Array, ""]]
+
+
+def settle(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:
+    """The law with the best evidence, without derivatives."""
+    rules = task.prior.rules()
+    end = without_derivative(_Loop(lineariser, task, start, rules, prior_odds(rules)).run)
+    state, report, levels, own, depth = end.champion
+    fit = report.fit.replace(adequate=report.fit.adequate & ~end.inadequate)
+    score = report.deviance + (fit.support * own).sum()
+    return Outcome(fit, state, end.held, own, levels, score, report.strained, (end.tape, depth))
 
 
 def run_loop(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:
-    """The law with the best evidence. Its coefficients and constants are differentiable."""
-    rules = task.prior.rules()
-    loop = _Loop(lineariser, task, start, rules, prior_odds(rules))
-    end = without_derivative(loop.run)
-    state, report, own, depth = end.champion
-    fit = report.fit.replace(adequate=report.fit.adequate & ~end.inadequate)
-    selection = loop.selection(own, xp.zeros_like(end.held))
-    fit = differentiable(fit, lineariser, (start.state, state), selection, end.tape, depth)
-    return Outcome(fit, state, end.held, own)
+    """`settle`, with derivatives for the coefficients and the constants."""
+    end = settle(lineariser, task, start)
+    if lineariser.converges:
+        return end._replace(fit=at_fixed_point(end.fit, lineariser, task, end.state, end.levels))
+    return end._replace(fit=as_it_ran(end.fit, lineariser, task, start.state, *end.tape))

@@ -35,6 +35,9 @@ ENTRIES = (
     Entry("constants.values", "fit.parameters", "constants", REQUIRED),
     Entry("constants.standard_errors", "fit.parameter_errors", "constants", 0),
     Entry("ok", "fit.ok", "", True, bool),
+    Entry("noise.measurement", "noise.measurement", "equations", math.nan),
+    Entry("noise.process", "noise.process", "equations", 0),
+    Entry("joins", "joins", "inputs", 0, np.int32),
     Entry("scales", "scales", "states", 0),
     Entry("steps", "steps", "axes", REQUIRED),
     Entry("diagnostics.adequate", "fit.adequate", "equations", True, bool),
@@ -51,6 +54,8 @@ ENTRIES = (
     Entry("diagnostics.filled", "repairs.filled", "", 0, np.int32),
     Entry("diagnostics.spikes", "repairs.spikes", "", 0, np.int32),
     Entry("diagnostics.dropped", "repairs.dropped", "", 0, np.int32),
+    Entry("diagnostics.clipped", "repairs.clipped", "", 0, np.int32),
+    Entry("diagnostics.gaps", "repairs.gaps", "", 0, np.int32),
     Entry("diagnostics.contrasts", "contrasts", "terms", math.inf),
     Entry("diagnostics.escaped", "escaped", "", 0),
 )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._numerics.arrays import divide, root
+from .._numerics.arrays import divide, root, shifts
 from .._runtime.modes import xp
 from .._select.result import Fit
 
@@ -18,7 +18,9 @@ NEGLIGIBLE = 1e-4
 # Standard deviations. Pure noise exceeds this once in 4,000 tests.
 _SIGNIFICANCE = 3.5
 # Neighbours correlated by 0.02 are within what a solver's error or a rough variance leaves.
-_NEIGHBOUR_LEEWAY = 1.04
+_SLIGHT = 0.02
+_NEIGHBOUR_LEEWAY = (1 + _SLIGHT) / (1 - _SLIGHT)
+_LAGS = 16
 
 
 def within_noise(
@@ -51,3 +53,12 @@ def dependence(pairs: Sequence[tuple[Array, Array]]) -> Float[Array, " equations
         freedom = divide(total(first**2 + second**2), root(8 * total((first * second) ** 2))) ** 2
         product *= xp.where(within_noise(excess, _NEIGHBOUR_LEEWAY, freedom), 1, excess)
     return product
+
+
+def serially_unrelated(white: Float[Array, "equations n"]) -> Bool[Array, " equations"]:
+    """The Box–Pierce test of residuals in time order. A zero is a missing one."""
+    power = (white**2).sum(axis=1, keepdims=True)
+    products = xp.stack([white * each for each in shifts(white, range(1, _LAGS + 1))], axis=1)
+    sums = products.sum(axis=2)
+    chance = (products**2).sum(axis=2) + (_SLIGHT * power) ** 2
+    return within_noise(divide(sums**2, chance).mean(axis=1), 1, _LAGS)

@@ -12,7 +12,8 @@ from .._data import arguments
 from .._data.failure import require_success
 from .._data.reading import Measurements, read
 from .._data.record import pack
-from .._pointwise.fitting import fit_points, paired
+from .._pointwise.fitting import fit_points
+from .._pointwise.points import paired
 from .._runtime.modes import on_host
 from .._runtime.precision import precision_for
 from .._runtime.programs import program
@@ -119,22 +120,22 @@ def discover(
     with precision_for(data.runs, points, criterion, search, basis.captured()) as precision:
         task = Task(basis.anonymous, precision.cast(prior), criterion, search)
         if points is not None:
-            fit, scales, repairs = fit_points(precision.cast(points), task)
+            found, scales = fit_points(precision.cast(points), task, len(data.inputs))
             scales = on_host(scales)[:states]
         elif stack is None:
             record = precision.cast(pack(data.runs, states))
-            fit, scales, repairs = fit_record(record, task, order, method)
+            found, scales = fit_record(record, task, order, method)
         else:
             stack = stack.reshape(len(stack), data.given, -1, states)[:, data.kept]
             stack, runs = precision.cast((stack, data.runs))
             steps = pack(runs, states).steps
-            fit, scales, repairs = fit_replicates(
+            found, scales = fit_replicates(
                 stack, runs, steps, Clock.of(steps, order), task, method == "paper"
             )
         if stack is None:
-            require_success(fit, basis, data)
+            require_success(found.fit, basis, data)
         return precision.hand_back(
-            ODEModel(fit, basis, equations, data.remarks, repairs, data.names, order, scales)
+            ODEModel.of(found, basis, equations, data, order, scales)
         )
 
 
@@ -187,6 +188,6 @@ def weak_form(
     with precision_for(data.runs, basis.captured()) as precision:
         record = precision.cast(pack(data.runs, len(data.names)))
         half_width = None if half_width is None else precision.dtype.type(half_width)
-        form, _ = prepare(record, order, window != "auto", half_width)
+        *_, form = prepare(record, order, window != "auto", half_width)
         theta, y, width = precision.hand_back(_weak_rows(form, basis.anonymous))
     return WeakRows(theta, y, basis.names, width)

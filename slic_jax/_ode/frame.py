@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 from .._data.record import Record
 from .._noise.variance import white_variance
 from .._numerics.arrays import magnitude
+from .._terms.right_side import Path
 from .clock import Clock
-from .right_side import Path
 
 
 class Frame(NamedTuple):

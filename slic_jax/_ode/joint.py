@@ -1,8 +1,10 @@
 """The joint fit of states and coefficients, set up from the weak form's fit."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Array, Bool
 
 from .._fit.loop import Start, run_loop
 from .._noise.adequacy import NEGLIGIBLE, judged
@@ -11,14 +13,12 @@ from .._runtime.modes import on_host, xp
 from .._select.moves import Rivals
 from .._select.prior import Task
 from .._select.result import Fit
-from .._select.search import BestSubset
-from .banded import BandedLineariser, JointState, Shortlist
+from .._select.shortlist import Candidates
+from .banded import BandedLineariser, JointState
 from .levels import Levels
 from .samples import samples_of
 from .weak import WeakForm
 
-# The most columns in all, and the fewest for an equation. They bound the cost of a step.
-_MOST_COLUMNS, _LEAST_SHORTLIST = 160, 12
 # For each spacing of the test functions, the fewest samples that it needs and the highest frequency
 # that it resolves, in radians a sample. Fitted on the dysts systems named A to L.
 _STRIDES = {3: (400, 0.3), 6: (2000, 0.13), 24: (8000, 0.02), 96: (50_000, 0.005)}
@@ -27,41 +27,43 @@ _SHORT_RECORD = 50
 # The bias of unsettled states is a share of the χ², and so grows with the record. Past this many
 # samples the charges start higher in proportion. Fitted on long Lorenz and noisy Rössler records.
 _LONG_RECORD = 4000
+# The joint fit's coefficients may leave this many times the weak residual that the least does.
+_RUNAWAY = 2.0
 
 
-def _refine(form: WeakForm, task: Task, stride: int, weak: Fit) -> Fit:
+class Refined(NamedTuple):
+    fit: Fit
+    firm: Bool[Array, ""]
+    """Whether the record bore out all that the joint fit assumes."""
+
+
+def _refine(form: WeakForm, task: Task, stride: int, before: Refined) -> Refined:
     samples, path, amounts, units = samples_of(form, stride)
-    amounts, units = on_host((amounts, units))
-    prior, states = task.prior, len(units)
-    size = max(_MOST_COLUMNS // states, _LEAST_SHORTLIST)
-    shortlist = Shortlist.of(weak, xp.asarray(prior.allowed), size)
-    width = min(BestSubset().width_for(len(task.basis.terms)), size)
-    lineariser = BandedLineariser(
-        samples, amounts, task.basis, shortlist, xp.asarray(prior.fixed), units[:, None], weak,
-        states * width + len(weak.parameters),
-    )  # fmt: skip
-    # In noise-free data only numerical error is left to explain, so terms may only be dropped.
-    exact, chosen = weak.unexplained < NEGLIGIBLE, weak.support & prior.allowed
-    task = task._replace(prior=prior._replace(allowed=prior.allowed & (chosen | ~exact[:, None])))
-    ones = xp.ones_like(units)
+    weak, (amounts, units) = before.fit, on_host((amounts, units))
+    candidates = Candidates.of(task, weak, units)
+    chosen, ones = weak.support & task.prior.allowed, xp.ones_like(units)
     # Where the weak form fits closely its states need no gentle start.
     process = xp.where(weak.unexplained.max() < 0.05, 2.0**-7 * ones, ones)
-    coefficients = shortlist.listed((weak.coefficients.T - prior.fixed) / units[:, None])
+    short = amounts.samples < _SHORT_RECORD
     start = Start(
-        state=JointState(path, coefficients, weak.parameters),
+        state=JointState(path, candidates.law_of(weak)),
         fit=weak,
         levels=Levels(measurement=ones, process=process, pinned=ones < 0),
         fallback=chosen,
-        held=amounts.samples < _SHORT_RECORD,
+        held=short,
         caution=xp.maximum(amounts.samples / _LONG_RECORD, 1),
     )
-    joint, _, held, _ = run_loop(lineariser, task, start)
+    task = task.only_dropping(weak.unexplained < NEGLIGIBLE, weak)
+    end = run_loop(BandedLineariser(samples, amounts, candidates), task, start)
+    rivals = Rivals(*(xp.where(end.held, *pair) for pair in zip(weak.rivals, end.fit.rivals)))
+    joint = form.judge(end.fit.replace(rivals=rivals), task.basis)
     # A misfit spreads from a faulty equation to its neighbours; the weak form shows where it began.
-    explained = joint.adequate | (weak.adequate & ~weak.adequate.all())
-    rivals = Rivals(*(xp.where(held, *pair) for pair in zip(weak.rivals, joint.rivals)))
-    joint = judged(joint.replace(rivals=rivals), explained)
-    overflowed = (chosen.sum(axis=1) > size).any()
-    return pick(xp.isfinite(joint.coefficients).all() & ~overflowed, joint, weak)
+    joint = judged(joint, joint.adequate & (end.fit.adequate | ~joint.adequate.all()))
+    overflowed = (chosen.sum(axis=1) > candidates.shortlist.terms.shape[1]).any()
+    near = (joint.residual <= _RUNAWAY * weak.residual) | (joint.unexplained < NEGLIGIBLE)
+    firm = joint.adequate.all() & ~end.strained & ~short
+    doubted = Refined(judged(weak, xp.zeros_like(weak.adequate)), before.firm)
+    return pick(joint.ok & near.all() & ~overflowed, Refined(joint, firm), doubted)
 
 
 def _strides(samples: int) -> dict[int, float]:
@@ -71,10 +73,11 @@ def _strides(samples: int) -> dict[int, float]:
     return strides | {min(strides): np.inf}
 
 
-def refine(form: WeakForm, task: Task, fit: Fit) -> Fit:
+def refine(form: WeakForm, task: Task, fit: Fit) -> Refined:
     """Improve the weak form's `fit`, with the widest spacing that resolves the signal."""
     strides, fastest = _strides(len(form.frame.times)), on_host(form.fastest)
+    refined = Refined(fit, xp.asarray(False))
     for (stride, highest), lowest in zip(strides.items(), [*strides.values(), -1][1:]):
         wanted = fit.ok & (lowest < fastest) & (fastest <= highest)
-        fit = only_if(wanted, functools.partial(_refine, form, task, stride), fit)
-    return fit
+        refined = only_if(wanted, functools.partial(_refine, form, task, stride), refined)
+    return refined

@@ -1,14 +1,23 @@
 """The stages of an ODE's discovery, for one record or for a stack of replicates."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._data.mending import Repairs, inspect, mend
 from .._data.record import Record, Run, pack
-from .._runtime.modes import on_host
+from .._filter.fitting import Finding, can_filter, refit
+from .._filter.readings import Dynamics, Readings
+from .._noise.adequacy import NEGLIGIBLE
+from .._noise.levels import Noise
+from .._numerics.arrays import root
+from .._numerics.joins import Join
+from .._runtime.loops import only_if, pick
+from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program, rehearsing, staged
 from .._select.prior import Task
 from .._select.result import Fit
@@ -18,38 +27,79 @@ from .weak import WeakForm
 
 
 class Discovery(NamedTuple):
-    fit: Fit
+    finding: Finding
     scales: Float[Array, " variables"]
+
+
+class _Start(NamedTuple):
+    """A mended record, its weak form, and the criterion's fit to that."""
+
+    record: Record
     repairs: Repairs
+    form: WeakForm
+    fit: Fit
 
 
 @staged(static=("order", "paper"))
 def prepare(
-    record: Record, order: int, paper: bool, half_width: Array | None = None
-) -> tuple[WeakForm, Repairs]:
+    record: Record, order: int, paper: bool, half_width: Array | None = None, despike: Any = True
+) -> tuple[Record, Repairs, WeakForm]:
     """All that does not depend on the terms."""
-    record, repairs = mend(record)
-    return WeakForm.of(record, Clock.of(on_host(record.steps), order), paper, half_width), repairs
-
-
-@staged(static=("joint",))
-def _fit(form: WeakForm, task: Task, joint: bool) -> Fit:
-    fit = form.judge(form.fit(task), task.basis)
-    return refine(form, task, fit) if joint else fit
+    record, repairs = mend(record, despike)
+    clock = Clock.of(on_host(record.steps), order)
+    return record, on_host(repairs), WeakForm.of(record, clock, paper, half_width)
 
 
 @staged(static=("order", "paper"))
-def _prepare_for(record: Record, task: Task, order: int, paper: bool) -> tuple[WeakForm, Repairs]:
-    form, repairs = prepare(record, order, paper)
-    if rehearsing():
-        # The joint fit must wait to see the record, but the weak one can start compiling now.
-        _fit(form, task, joint=False)
-    return form, repairs
+def _start(record: Record, task: Task, order: int, paper: bool, despike: Any = True) -> _Start:
+    mended, repairs, form = prepare(record, order, paper, None, despike)
+    return _Start(mended, repairs, form, form.fit(task))
+
+
+def _finding(form: WeakForm, fit: Fit, repairs: Repairs) -> Finding:
+    """As the weak form and the joint fit read a record: with white noise in the readings alone."""
+    variance, units = on_host((form.noise, form.frame.channel_units))
+    measurement = stop_gradient(root(variance) * units[: len(variance)])
+    joins = xp.full(len(form.frame.inputs), Join.STRAIGHT, np.int32)
+    return Finding(fit, repairs, Noise(measurement, 0 * measurement), joins)
+
+
+def _filtered(record: Record, start: _Start, task: Task, order: int, found: Finding) -> Finding:
+    form = start.form
+    readings, path, spikes = Readings.of(
+        Dynamics(order), record, start.record, form.path, form.frame.clock.unit
+    )
+    return refit(readings, path, spikes, task, start.fit, found)
+
+
+@staged(static=("order",))
+def _default(record: Record, start: _Start, task: Task, order: int) -> Finding:
+    """The quick joint fit stands if the record is as that assumes. Otherwise the filter decides."""
+    fit, firm = refine(start.form, task, start.fit)
+    found, (states, samples) = _finding(start.form, fit, start.repairs), record.weights.shape
+    if rehearsing() or not can_filter(order * states, samples, len(task.basis.terms)):
+        return found
+    inputs, linked = on_host((start.record.values[states:], record.spans[:-1] > 0))
+    driven = ((inputs[:, 1:] != inputs[:, :-1]) & linked).any()
+    plain = firm & ~driven & ~xp.stack(start.repairs).any()
+    exact = (start.fit.unexplained < NEGLIGIBLE).all() & (start.repairs.spikes == 0)
+    filtered = functools.partial(_filtered, record, start, task, order)
+    return only_if(fit.ok & ~plain & ~exact, filtered, found)
 
 
 def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery:
-    form, repairs = _prepare_for(record, task, order, method == "paper")
-    return Discovery(_fit(form, task, method == "auto"), form.scales, repairs)
+    start = _start(record, task, order, method == "paper")
+    if method != "auto":
+        fit = start.form.judge(start.fit, task.basis)
+        return Discovery(_finding(start.form, fit, start.repairs), start.form.scales)
+
+    def with_pulses(despiked: _Start) -> _Start:
+        """What looks like spikes may be the system's own pulses, and then a law needs them."""
+        whole = _start(record, task, order, False, False)
+        return pick(whole.fit.unexplained.sum() < despiked.fit.unexplained.sum(), whole, despiked)
+
+    start = only_if(start.repairs.spikes > 0, with_pulses, start)
+    return Discovery(_default(record, start, task, order), start.form.scales)
 
 
 @program(static=("paper",))
@@ -75,6 +125,6 @@ def fit_replicates(
         fit = form.judge(form.fit(task), task.basis).failing_unless(
             ~flawed & jnp.all(record.steps == steps)
         )
-        return Discovery(fit, form.scales, repairs)
+        return Discovery(_finding(form, fit, repairs), form.scales)
 
     return jax.lax.map(one, stack)

@@ -11,11 +11,11 @@ from .._numerics.arrays import divide, root, shifts, total
 from .._numerics.banded import BandedRoot
 from .._runtime.modes import stop_gradient
 from .._runtime.programs import program
+from .._terms.right_side import Path, RightSide
 from .clock import QUADRATURE_ERROR
 from .constraints import Constraints, Splines
 from .frame import Frame
 from .levels import Levels, Usage
-from .right_side import Path, RightSide
 from .weak import FURTHEST_MOVE, WeakForm
 
 # The variance given to states between samples, over that of a measured one.

@@ -16,9 +16,9 @@ from .._select.prior import Task
 from .._select.regression import Rows
 from .._select.result import Fit
 from .._terms.basis import Basis
+from .._terms.right_side import Path, RightSide, right_side
 from .clock import QUADRATURE_ERROR, Clock
 from .frame import Frame
-from .right_side import Path, RightSide, right_side
 from .windows import TestFunctions, fitted_windows, frequencies, paper_windows
 
 # The excess over the predicted residual that the prediction's own roughness can account for.
@@ -43,6 +43,7 @@ class WeakForm(NamedTuple):
     """The number of independent rows."""
     blur: Float[Array, ""]
     """The share of a linear term's column that is noise."""
+    usable: Bool[Array, ""]
     frequency: Float[Array, ""]
     fastest: Float[Array, ""]
     """These two are as `frequencies` gives them."""
@@ -82,6 +83,7 @@ class WeakForm(NamedTuple):
             floor=_floor(clock, windows, smooth),
             independent=windows.count,
             blur=root(relative * jnp.sum(windows.taps**2)) / jnp.sum(windows.taps),
+            usable=jnp.sum(clock.valid) >= 3,
             frequency=frequency,
             fastest=fastest,
             rate_units=frame.rate_units,
@@ -106,18 +108,20 @@ class WeakForm(NamedTuple):
         )
 
     def fit(self, task: Task) -> Fit:
-        return task.regress(jax.tree_util.Partial(WeakForm.rows, self, task.basis))
+        fit = task.regress(jax.tree_util.Partial(WeakForm.rows, self, task.basis))
+        return fit.failing_unless(on_host(self.usable))
 
     def judge(self, fit: Fit, basis: Basis) -> Fit:
         """Test a law, however it was found, on these rows. No fitted state takes part."""
         form, units = stop_gradient(self), on_host(self.rate_units)
         law = stop_gradient((fit.coefficients.T / units[:, None], fit.parameters))
-        excess, enough = on_host(form._excess(right_side(form.path, basis, *law)))
-        return judged(fit, within_noise(excess, _LEEWAY)).failing_unless(enough)
+        power, expected = on_host(form._powers(right_side(form.path, basis, *law)))
+        fit = fit.replace(residual=root(power) * stop_gradient(units))
+        return judged(fit, within_noise(divide(power, expected), _LEEWAY))
 
     @program
-    def _excess(self, side: RightSide) -> tuple[Float[Array, " states"], Bool[Array, ""]]:
-        """The residual's power over the noise's under that law, and whether there are any rows."""
+    def _powers(self, side: RightSide) -> tuple[Array, Array]:
+        """The residual's power and the noise's under that law."""
         frame, clock, windows, states = self.frame, self.frame.clock, self.windows, len(self.noise)
         residuals, jacobian = (
             self.targets - windows(clock.integral.apply(side.rates)),
@@ -131,9 +135,7 @@ class WeakForm(NamedTuple):
         expected = windows.noise_power(variance, clock.order) + windows.noise_power(carried)
         if clock.order == 2:
             expected += windows.noise_power(total(by_velocity * variance[:, None]), 1)
-        return divide(jnp.sum(residuals**2, axis=1), expected + self.floor**2), jnp.sum(
-            clock.valid
-        ) >= 3
+        return jnp.sum(residuals**2, axis=1), expected + self.floor**2
 
 
 def _floor(clock: Clock, windows: TestFunctions, smooth: Array) -> Float[Array, " states"]:

@@ -149,7 +149,7 @@ def fit_system(system: System, task: Task, method: str) -> Fit:
         parameters = xp.zeros(len(task.basis.bounds), first.weights.dtype)
         terms, equations = system.units.shape
         start = Start((first, first.weights), Fit.blank(terms, equations, parameters))
-        fit, (_, weights), held, charges = run_loop(lineariser, task, start)
+        fit, (_, weights), held, charges, *_ = run_loop(lineariser, task, start)
         fit = _with_doubts(fit, charges.T, ~held)
     else:
         weights = first.weights

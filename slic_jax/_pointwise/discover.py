@@ -7,14 +7,16 @@ from .._data import arguments
 from .._data.failure import require_success
 from .._data.layouts import column_names, split_runs
 from .._data.reading import Measurements, read
+from .._data.record import pack
 from .._runtime.precision import precision_for
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, basis_and_prior
 from .._select.prior import Task
 from .._select.search import AbstractSearch, BestSubset
 from .._terms.library import Polynomial
-from .fitting import Points, fit_points, paired
+from .fitting import fit_map, fit_points
 from .model import FunctionModel, MapModel, StateModel
+from .points import Points, paired
 
 Kind = TypeVar("Kind", bound=StateModel)
 
@@ -33,10 +35,13 @@ def _discover(
     options = arguments.selection(criterion, search)
     with precision_for(points, search, basis.captured()) as precision:
         task = Task(basis.anonymous, precision.cast(prior), *options)
-        fit, _, repairs = fit_points(precision.cast(points), task)
-        require_success(fit, basis, data)
+        if kind is MapModel:
+            found = fit_map(*precision.cast((points, pack(data.runs, len(data.names)))), task)
+        else:
+            found, _ = fit_points(precision.cast(points), task)
+        require_success(found.fit, basis, data)
         left_sides = tuple(names[-1] for names in equations)
-        return precision.hand_back(kind(fit, basis, left_sides, data.remarks, repairs, data.names))
+        return precision.hand_back(kind.of(found, basis, left_sides, data))
 
 
 def discover_map(
@@ -52,8 +57,8 @@ def discover_map(
 ) -> MapModel:
     """Find a discrete map x[k+1] = f(x[k]) behind one or several runs.
 
-    The arguments are those of `discover`, including `require`, `forbid`, `fix` and `known`. The
-    fit is by ordinary least squares, so heavy measurement noise biases it.
+    The arguments are those of `discover`, including `require`, `forbid`, `fix` and `known`. Noise
+    in the readings and noise that drives the map are told apart, and neither biases it.
     """
     data = read(x, 1.0, names, inputs, weights)
     points = Points.of(data.runs, [run.values[1:, : len(data.names)] for run in data.runs])

@@ -1,113 +1,69 @@
-"""Regression with one row for each sample."""
-
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+"""Maps, static functions and measured derivatives: least squares, and then the full fit."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._data.layouts import aligned, column_names, split_runs, table
-from .._data.mending import Repairs
-from .._data.reading import Measurements
-from .._data.record import Run, padded_length
-from .._noise.adequacy import dependence, judged
-from .._numerics.arrays import magnitude, root
-from .._runtime.modes import on_host, stop_gradient
-from .._runtime.precision import namespace
+from .._data.mending import mend
+from .._data.record import Record
+from .._filter.fitting import Finding, can_filter, refit
+from .._filter.readings import Dynamics, Readings
+from .._fit.loop import Start, run_loop
+from .._noise.adequacy import judged
+from .._noise.levels import Noise
+from .._numerics.arrays import magnitude
+from .._runtime.loops import only_if, pick
+from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
 from .._select.prior import Task
-from .._select.regression import Rows
-from .._select.result import Fit
-from .._terms.basis import Basis
+from .._terms.right_side import Path
+from .lineariser import PointLineariser, denoised, rows_at
+from .points import Points, usable_points
 
 
-class Points(NamedTuple):
-    """Samples and their targets, padded with rows of no weight."""
-
-    variables: Float[Array, "variables n"]
-    times: Float[Array, " n"]
-    targets: Float[Array, "equations n"]
-    weights: Float[Array, " n"]
-
-    @staticmethod
-    def of(runs: Sequence[Run], targets: Sequence[Any]) -> "Points":
-        """The first samples of each run, as many as it has targets."""
-        xp = namespace(runs, targets)
-        # A row holds all of a sample's cells, so it is as good as the worst of them.
-        weights = [
-            xp.broadcast_to(
-                run.weights,
-                (len(run.values), np.shape(run.weights)[-1] if np.ndim(run.weights) else 1),
-            ).min(axis=1)
-            for run in runs
-        ]
-        count = sum(map(len, targets))
-
-        def joined(parts: Sequence[Any]) -> Any:
-            whole = xp.concatenate([part[: len(y)] for part, y in zip(parts, targets)]).T
-            return xp.pad(whole, [(0, 0)] * (whole.ndim - 1) + [(0, padded_length(count) - count)])
-
-        return Points(
-            joined([r.values for r in runs]),
-            joined([r.times for r in runs]),
-            joined(targets),
-            joined(weights),
-        )
+def _by_criterion(points: Points, task: Task, inputs: int) -> tuple[Points, Finding, Float[Array, " variables"]]:
+    """The fit is adequate only if it is exact."""
+    points, scales, repairs = usable_points(points)
+    one = xp.ones((), points.weights.dtype)
+    fit = task.regress(jax.tree_util.Partial(rows_at, points, task.basis, one))
+    fit = judged(fit, xp.zeros_like(fit.adequate)).failing_unless(fit.rows >= 3)
+    none, joins = xp.zeros_like(fit.residual), xp.zeros(inputs, np.int32)
+    return points, Finding(fit, on_host(repairs), Noise(none, none), joins), scales
 
 
-def paired(data: Measurements, y: Any, argument: str, columns: int | None = None) -> Points:
-    """The runs with the targets in `y`, which must be laid out like them."""
-    given, _ = column_names(split_runs(y)[0], argument)
-    if len(given) != data.given:
-        raise ValueError(f"{argument} has {len(given)} runs, but x has {data.given}.")
-    targets = [table(aligned(given[i], data.indexes[i], argument), argument) for i in data.kept]
-    for run, target in zip(data.runs, targets):
-        expected = (len(run.values), columns or targets[0].shape[1])
-        if target.shape != expected:
-            raise ValueError(
-                f"{argument} must have shape {expected} to match x; it has shape {target.shape}."
-            )
-    return Points.of(data.runs, targets)
+def _reweighted(points: Points, task: Task, start: Finding) -> Finding:
+    fit, task = start.fit, task.only_dropping(start.fit.adequate, start.fit)
+    lineariser = PointLineariser(points, denoised(points), task)
+    end = run_loop(lineariser, task, Start(lineariser.after(fit), fit))
+    noise = start.noise._replace(measurement=stop_gradient(on_host(end.state.noise)))
+    return pick(end.fit.ok, start._replace(fit=end.fit, noise=noise), start)
+
+
+@staged(static=("inputs",))
+def fit_points(points: Points, task: Task, inputs: int = 0) -> tuple[Finding, Float[Array, " variables"]]:
+    """The law of targets that were measured, and the size of each variable."""
+    points, start, scales = _by_criterion(points, task, inputs)
+    refine = lambda start: _reweighted(points, task, start)
+    return only_if(start.fit.ok & ~start.fit.adequate.all(), refine, start), scales
 
 
 @program
-def _usable(points: Points) -> tuple[Points, Float[Array, " variables"], Repairs]:
-    """The points without missing cells, each variable's size, and a count of those dropped."""
-    complete = ~jnp.any(jnp.isnan(jnp.concatenate([points.variables, points.targets])), axis=0)
-    used = complete & (points.weights > 0)
-    # Unused rows repeat a used one, where the library is known to be finite.
-    filled = jax.tree.map(lambda x: jnp.where(used, x, x[..., jnp.argmax(used), None]), points)
-    usable, none = filled._replace(weights=points.weights * used), jnp.zeros((), jnp.int32)
-    dropped = jnp.sum(~complete & (points.weights > 0), dtype=jnp.int32)
-    return usable, magnitude(usable.variables), Repairs(none, none, dropped)
-
-
-def _rows(points: Points, basis: Basis, parameters: Array) -> Rows:
-    named = {"t": points.times} | dict(zip(basis.scope.variables, points.variables))
-    scale = root(points.weights)
-    return Rows(
-        scale * basis.evaluate(named, parameters), scale * points.targets, jnp.sum(scale > 0)
-    )
-
-
-@program
-def _dependence(points: Points, basis: Basis, coefficients: Array, parameters: Array) -> Array:
-    """Of neighbours in time and along each variable, which pure noise leaves unrelated."""
-    rows = _rows(points, basis, parameters)
-    residuals = rows.targets - coefficients.T @ rows.columns
-    keys = jnp.concatenate([points.variables, points.times[None]])
-    order = jnp.argsort(jnp.where(points.weights > 0, keys, jnp.inf), axis=1)
-    lines = (residuals / magnitude(residuals)[:, None])[:, order].swapaxes(0, 1)
-    return jnp.max(jax.vmap(lambda r: dependence([(r[:, 1:], r[:, :-1])]))(lines), axis=0)
+def _path(record: Record) -> Path:
+    units = magnitude(record.values)
+    return Path(record.values / units[:, None], units, record.times)
 
 
 @staged
-def fit_points(points: Points, task: Task) -> tuple[Fit, Float[Array, " variables"], Repairs]:
-    """The fit, the size of each variable, and a count of the samples dropped for missing cells."""
-    points, scales, repairs = _usable(points)
-    fit = task.regress(jax.tree_util.Partial(_rows, points, task.basis))
-    law = stop_gradient((points, task.basis, fit.coefficients, fit.parameters))
-    fit = judged(fit, on_host(_dependence(*law)) == 1)
-    return fit.failing_unless(fit.rows >= 3), scales, repairs
+def fit_map(points: Points, record: Record, task: Task) -> Finding:
+    """`points` pairs each sample of `record` with the next."""
+    points, start, _ = _by_criterion(points, task, len(record.values) - len(record.weights))
+
+    def refine(start: Finding) -> Finding:
+        if not can_filter(*record.weights.shape, len(task.basis.terms)):
+            return _reweighted(points, task, start)
+        mended, repairs = mend(record, False)
+        one = np.ones((), record.steps.dtype)
+        readings = Readings.of(Dynamics(1, discrete=True), record, mended, _path(mended), one)
+        return refit(*readings, task, start.fit, start._replace(repairs=on_host(repairs)))
+
+    return only_if(start.fit.ok & ~start.fit.adequate.all(), refine, start)

@@ -1,23 +1,27 @@
 """Models whose right side is a function of named variables at one instant."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._checks import suggestion
 from .._data import arguments
 from .._data.layouts import aligned, signal
 from .._data.mending import Repairs
+from .._data.reading import Measurements
+from .._filter.fitting import Finding
 from .._model.model import Model
+from .._noise.levels import Noise
 from .._numerics.arrays import explained_share
 from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
+from .._terms.basis import Basis
 from .._terms.expression import symbols
 
 
@@ -25,7 +29,16 @@ class StateModel(Model):
     """What ODEs, maps and static functions share: states, inputs and a right side to evaluate."""
 
     repairs: Repairs
+    noise: Noise
+    joins: Int[Array, " inputs"]
+    """How each input moves between its samples, as a `Join`."""
     names: tuple[str, ...] = eqx.field(static=True)
+
+    @classmethod
+    def of(
+        cls, found: Finding, basis: Basis, equations: tuple[str, ...], data: Measurements, *rest: Any
+    ) -> Self:
+        return cls(found.fit, basis, equations, data.remarks, *found[1:], data.names, *rest)
 
     @property
     def state_names(self) -> tuple[str, ...]:

@@ -59,3 +59,8 @@ class Task(NamedTuple):
         """By default the criterion decides."""
         own = selection or Selection.by_criterion(self.prior.rules(), self.criterion, self.search)
         return self.prior.regress(rows_at, self.basis.bounds, own)
+
+    def only_dropping(self, exact: Bool[ArrayLike, " equations"], fit: Fit) -> "Task":
+        """Where `fit` is exact only numerical error is left to explain, so no term may be added."""
+        allowed = self.prior.allowed & (fit.support | ~xp.asarray(exact)[:, None])
+        return self._replace(prior=self.prior._replace(allowed=allowed))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._runtime.programs import program
-from .._terms.basis import Basis
+from .basis import Basis
 
 
 class Path(NamedTuple):
@@ -38,18 +38,16 @@ def right_side(
     parameters: Float[Array, " parameters"],
 ) -> RightSide:
     """The terms, and the rates that these coefficients give with their derivatives."""
-    rates_at = lambda variables, parameters: (
-        coefficients @ path._replace(variables=variables).terms(basis, parameters)
-    )
+    # A fitted state may stray to where a term such as sqrt(x) has no value, or no slope.
+    finite = lambda values: jnp.where(jnp.isfinite(values), values, 0)
+    terms_at = lambda at, parameters: path._replace(variables=at).terms(basis, parameters)
 
     def along(direction: Array) -> Array:
         by_variable, by_parameter = jnp.split(direction, [len(path.variables)])
         change = jnp.broadcast_to(by_variable[:, None], path.variables.shape), by_parameter
-        return jax.jvp(rates_at, (path.variables, parameters), change)[1]
+        return coefficients @ finite(jax.jvp(terms_at, (path.variables, parameters), change)[1])
 
     count = len(path.variables) + len(parameters)
-    # A term such as sqrt(x) has no slope at zero.
     slopes = jax.lax.map(along, jnp.eye(count, dtype=coefficients.dtype))
-    slopes = jnp.where(jnp.isfinite(slopes), slopes, 0)
-    terms = path.terms(basis, parameters)
+    terms = finite(path.terms(basis, parameters))
     return RightSide(terms, coefficients @ terms, *jnp.split(slopes, [len(path.variables)]))

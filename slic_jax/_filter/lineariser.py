@@ -1,0 +1,147 @@
+"""One Gauss–Newton step on the innovations: learn the noise, choose terms, and move the states.
+
+Each innovation is the error of a forecast from earlier readings alone. So the fit cannot shrink it
+by moving its states, and noise that drives the system does not leak into the columns.
+"""
+
+import dataclasses
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from .._fit.lineariser import AbstractLineariser, Report, Weighing
+from .._noise.adequacy import within_noise
+from .._numerics.arrays import shifts
+from .._numerics.kalman import Estimates, Gains
+from .._runtime.modes import on_host, xp
+from .._runtime.programs import program
+from .._select.regression import Reduced, Rows, Selection
+from .._select.shortlist import Candidates, Columns, Law
+from .noise import Kind, Learnt, Linearised, learn
+from .readings import Readings
+from .review import Judgement, explained_by_noise, reviewed
+from .transition import transition
+
+# The size of a step, in standard errors, when the fit has settled and when it has failed to.
+_SETTLED, _STILL_MOVING = 0.05, 3.0
+
+
+class FilterState(NamedTuple):
+    path: Float[Array, "size n"]
+    law: Law
+    noise: Learnt
+    substeps: Int[Array, ""]
+
+    @property
+    def evident(self) -> Bool[Array, "kinds states"]:
+        """Which kinds of noise the data shows beyond doubt."""
+        return ~within_noise(xp.exp(self.noise.significance), 1, 2)
+
+
+class Whitened(NamedTuple):
+    gains: Gains
+    columns: Columns
+    rejoined: Float[Array, "joins*inputs rows"]
+    """What each other way of joining each input would take off the residual."""
+    log_det: Float[Array, ""]
+    weighing: Weighing
+
+
+@program(static=("count", "width"))
+def _whitened(model: Linearised, levels: Array, count: int, width: int) -> Whitened:
+    """`count` of the step's effects are columns."""
+    space, step, spread = model.state_space(levels), model.step, model.readings.spread
+    gains = space.gains()
+    forcing = jnp.concatenate([-step.effects, step.miss[:, None]], axis=1).transpose(2, 0, 1)
+    last = jnp.arange(forcing.shape[-1]) == forcing.shape[-1] - 1
+    errors = space.innovations(gains, model.residuals[..., None] * last, forcing)
+    white = (errors * jax.lax.rsqrt(gains.variances)[..., None]).reshape(-1, len(last)).T
+    # A run's first readings only fix where it starts.
+    informative = model.exact & step.linked[:, None]
+    rows = jnp.sum(informative, dtype=white.dtype)
+    precision = jnp.sum(informative / jax.lax.stop_gradient(gains.variances), axis=0)
+    floor = jnp.sqrt(precision @ model.floors(levels)[Kind.WHITE])
+    reduced = Reduced.of(Rows(white[:count], white[-1:], rows, floor), width=width)
+    return Whitened(
+        gains,
+        Columns(white[:count], white[-1:], reduced),
+        white[count:-1],
+        jnp.sum(model.exact * jnp.log(gains.variances)),
+        Weighing(rows / len(spread), jnp.mean(precision * spread)),
+    )
+
+
+@program
+def _moved(
+    model: Linearised, levels: Array, gains: Gains, path: Array, change: Array, causal: Array
+) -> tuple[Float[Array, "size n"], Estimates]:
+    """The path about which to linearise next."""
+    step = model.step
+    forcing = step.miss + jnp.einsum("c,dcn->dn", change, step.effects[:, : len(change)])
+    estimates = model.state_space(levels).estimates(gains, model.residuals, forcing.T)
+    # Smoothed states are the more accurate, but hold later noise if that drives the system. Even
+    # then the first of a run must be smoothed, as the filter does not yet know its velocity.
+    under_way = step.linked & shifts(step.linked, range(-1, 0))[0]
+    moves = jnp.where(causal & under_way, estimates.filtered.T, estimates.smoothed.T)
+    return path + moves[: len(path)], estimates
+
+
+@dataclasses.dataclass(frozen=True)
+class FilterLineariser(AbstractLineariser):
+    patience: ClassVar[int] = 15
+    converges: ClassVar[bool] = True
+
+    readings: Readings
+    candidates: Candidates
+    learnt: Bool[Array, " kinds"] | None
+    """The kinds of noise to learn. With None the noise and the judgement both stand."""
+
+    def linearise(self, state: FilterState, levels: Judgement) -> tuple[tuple, Weighing]:
+        readings, candidates, noise = self.readings, self.candidates, state.noise
+        step = transition(
+            readings, state.path, candidates.basis, candidates.shortlist,
+            candidates.whole(state.law), levels.linked, levels.joins, state.substeps,
+        )  # fmt: skip
+        model = Linearised.of(readings, step, state.path, levels.outliers, noise.levels)
+        # Learnt before the step, the noise is as large as the law's misfit, which damps the step.
+        if self.learnt is not None:
+            noise = on_host(learn(model, noise.levels, self.learnt))
+        count = state.law.coefficients.size + len(state.law.parameters)
+        white = _whitened(model, noise.levels, count, candidates.width)
+        return (model, noise, white), on_host(white.weighing)
+
+    def solve(
+        self, state: FilterState, levels: Judgement, rows: tuple, selection: Selection
+    ) -> tuple[FilterState, Report]:
+        model, noise, white = rows
+        law, fit, change, movement, dual = self.candidates.step(state.law, white.columns, selection)
+        path, estimates = _moved(model, noise.levels, white.gains, state.path, change, levels.causal)
+        report = Report.of(fit, False, levels)
+        if self.learnt is None:
+            return state._replace(path=path, law=law), report
+        substeps = on_host(model.step.substeps)
+        after = FilterState(path, law, noise, xp.maximum(substeps, (state.substeps + 1) // 2))
+        judgement, chi_squared = on_host(
+            reviewed(levels, model, noise.levels, white[:3], state.path, estimates, change, dual)
+        )
+        judgement = judgement._replace(causal=after.evident[Kind.PROCESS].any())
+        same = xp.stack([xp.all(a == b) for a, b in zip(judgement, levels)]).all()
+        calm = (noise.gain < 1) & (substeps <= state.substeps)
+        return after, report._replace(
+            fit=fit.replace(adequate=(movement < _STILL_MOVING) & xp.ones_like(fit.adequate)),
+            levels=judgement,
+            steady=same & calm & (movement < _SETTLED),
+            deviance=on_host(white.log_det) + chi_squared,
+            contestable=xp.ones_like(fit.adequate),
+            reads=self.candidates.reads(fit.support, self.readings.dynamics.order),
+        )
+
+    def examined(self, state: FilterState, levels: Judgement, rows: tuple, report: Report) -> Report:
+        model, noise, white = rows
+        free = xp.isfinite(self.candidates.start.parameter_errors)
+        support = xp.concatenate([(state.law.coefficients != 0).ravel(), free])
+        explained = on_host(explained_by_noise(model, noise, white[:2], state.path, support))
+        fit = report.fit.replace(adequate=report.fit.adequate & explained)
+        return report._replace(fit=fit, systematic=~explained)
