@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._data.mending import Repairs
 from .._fit.gradient import at_fixed_point
@@ -17,7 +17,7 @@ from .._numerics.joins import Join
 from .._runtime.derivatives import without_derivative
 from .._runtime.loops import pick, repeat
 from .._runtime.modes import Mode, mode, on_host, xp
-from .._runtime.programs import program
+from .._runtime.programs import program, staged
 from .._select.moves import Rivals
 from .._select.prior import Task
 from .._select.result import Fit
@@ -27,9 +27,12 @@ from .noise import Kind, Learnt
 from .readings import Readings
 from .review import Judgement
 
-MOST_STATES, MOST_NUMBERS = 8, 2**27
+# Bounds on samples × size² and on samples × size⁴, which keep a step to a few seconds.
+_MOST_NUMBERS, _MOST_WORK = 1.3e6, 4e8
 # A gap is tried if the signal turns through no more than this many radians in it.
 _LONGEST_BRIDGE = 4.0
+# The factor on the charges while a doubtful start is left. Set on the stochastic suite.
+_GENEROSITY = 0.2
 # A state's memory can pass for its sensor's, so coloured noise must save more than three terms
 # would, and may not be most of the signal.
 _COLOUR_CHARGE, _MOST_COLOURED, _FEWEST_FOR_COLOUR = 50.0, 0.3, 100
@@ -49,11 +52,12 @@ class _Attempt(NamedTuple):
     state: FilterState
     judgement: Judgement
     score: Float[Array, ""]
+    strained: Bool[Array, ""]
 
 
-def can_filter(size: int, samples: int, terms: int) -> bool:
+def can_filter(size: int, samples: int) -> bool:
     """Whether the filter is affordable for a state of this `size`."""
-    return size <= MOST_STATES and size * samples * min(size * terms, 160) <= MOST_NUMBERS
+    return samples * size**2 <= _MOST_NUMBERS and samples * size**4 <= _MOST_WORK
 
 
 @program
@@ -61,7 +65,9 @@ def _first_guesses(readings: Readings, path: Array, spikes: Array) -> tuple[Arra
     states, inputs = len(readings.values), readings.inputs[Join.STRAIGHT]
     linked = (readings.steps > 0) & (readings.gaps * readings.frequency <= _LONGEST_BRIDGE)
     used = (readings.weights > 0) & ~spikes
-    scatter = divide(jnp.sum(used * (readings.values - path[:states]) ** 2, axis=1), used.sum(axis=1))
+    scatter = divide(
+        jnp.sum(used * (readings.values - path[:states]) ** 2, axis=1), used.sum(axis=1)
+    )
     white = jnp.maximum(scatter, 1e-3 * readings.spread)
     process = white * readings.frequency ** (2 * readings.dynamics.order)
     levels = jnp.stack([white, 1e-4 * white, 1e-4 * white, process, white, 0 * white + 3])
@@ -79,48 +85,71 @@ def _repairs(readings: Readings, judgement: Judgement, start: Repairs) -> Repair
     return found._replace(clipped=start.clipped)
 
 
+@staged
 def refit(
     readings: Readings, path: Array, spikes: Array, task: Task, criterions: Fit, start: Finding
 ) -> Finding:
     """Improve on `start`. `criterions` is the fit to fall back on for a systematic misfit."""
     (states, _), order = readings.values.shape, readings.dynamics.order
-    units, time_unit, spread = on_host((readings.units[:states], readings.time_unit, readings.spread))
+    units, time_unit, spread = on_host(
+        (readings.units[:states], readings.time_unit, readings.spread)
+    )
     rate_units = units / time_unit**order
     candidates = Candidates.of(task, start.fit, rate_units)
     task = task.only_dropping(criterions.unexplained < NEGLIGIBLE, criterions)
     fallback = criterions.support & task.prior.allowed
     levels, judgement = on_host(_first_guesses(readings, path, spikes))
+    caution = xp.where(
+        start.fit.adequate.all() & start.fit.support.any(axis=1).all(), 1, _GENEROSITY
+    )
     kinds = np.arange(len(Kind))
 
     def first_state(coloured: Array) -> FilterState:
         own = xp.where((kinds[:, None] == Kind.COLOURED) & ~coloured, 1e-12 * levels, levels)
         own = own[: Kind.COLOURED] if mode() is Mode.HOST and not coloured else own
-        noise = Learnt(own, 0 * own, 0 * own, 0 * own[0, 0])
-        return FilterState(path, candidates.law_of(start.fit), noise, xp.int32(4))
+        noise = Learnt.guessed(own, spikes.size)
+        law, blur = candidates.law_of(start.fit), xp.zeros(path.shape, path.dtype)
+        return FilterState(path, blur, law, noise, xp.int32(4), (path, law), start.fit, noise.gain)
 
     def attempt(carry: tuple[_Attempt, Array]) -> tuple[_Attempt, Array]:
         best, coloured = carry[0], carry[1] > 0
         state = first_state(coloured)
         learnt = ((kinds < Kind.COLOURED) | coloured)[: len(state.noise.levels)]
         lineariser = FilterLineariser(readings, candidates, learnt)
-        end = settle(lineariser, task, Start(state, start.fit, judgement, fallback))
-        rivals = Rivals(*(xp.where(end.held, *pair) for pair in zip(criterions.rivals, end.fit.rivals)))
-        found = _Attempt(end.fit.replace(rivals=rivals), end.state, end.levels, end.score)
-        modest = (end.state.noise.levels[Kind.COLOURED : Kind.MEMORY] < _MOST_COLOURED * spread).all()
+        end = settle(
+            lineariser, task, Start(state, start.fit, judgement, fallback, caution=caution)
+        )
+        kept = end.held & (end.fit.support == criterions.support).all(axis=1)
+        rivals = Rivals(*(xp.where(kept, *pair) for pair in zip(criterions.rivals, end.fit.rivals)))
+        found = _Attempt(
+            end.fit.replace(rivals=rivals), end.state, end.levels, end.score, end.strained
+        )
+        modest = (
+            end.state.noise.levels[Kind.COLOURED : Kind.MEMORY] < _MOST_COLOURED * spread
+        ).all()
         better = ~coloured | (modest & (found.score + _COLOUR_CHARGE < best.score))
         return pick(better & xp.isfinite(found.score), found, best), carry[1] + 1
 
     def unfinished(carry: tuple[_Attempt, Array]) -> Array:
         best, count = carry
-        plain = best.fit.adequate.all() & ~best.judgement.causal
-        return (count == 0) | (~plain & (judgement.linked.sum() >= _FEWEST_FOR_COLOUR))
+        return (count == 0) | (best.strained & (judgement.linked.sum() >= _FEWEST_FOR_COLOUR))
 
-    blank = _Attempt(start.fit, first_state(xp.asarray(False)), judgement, np.inf + 0 * spread[0])
+    blank = _Attempt(
+        start.fit,
+        first_state(xp.asarray(False)),
+        judgement,
+        np.inf + 0 * spread[0],
+        judgement.causal,
+    )
     best = without_derivative(lambda: repeat(attempt, unfinished, (blank, xp.int32(0)), 2)[0])
     frozen = FilterLineariser(readings, candidates, None)
     fit = at_fixed_point(best.fit, frozen, task, best.state, best.judgement)
 
-    shown = best.state.noise.levels * best.state.evident
+    evident = best.state.noise.evident
+    # Whatever scatter no process noise accounts for is in the readings, however few they are.
+    shown = best.state.noise.levels * (
+        evident | ((kinds[: len(evident), None] < Kind.PROCESS) & ~evident[Kind.PROCESS])
+    )
     measurement = shown[: Kind.PROCESS].sum(axis=0) + shown[Kind.COLOURED : Kind.MEMORY].sum(axis=0)
     process = root(shown[Kind.PROCESS] * time_unit) * rate_units
     found = Finding(

@@ -9,35 +9,49 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
-from .._noise.adequacy import within_noise
-from .._numerics.arrays import shifts
+from .._numerics.arrays import fixed_signs, inner_products, root, shifts
 from .._numerics.kalman import Estimates, Gains
+from .._runtime.loops import pick
 from .._runtime.modes import on_host, xp
 from .._runtime.programs import program
 from .._select.regression import Reduced, Rows, Selection
+from .._select.result import Fault, Fit
 from .._select.shortlist import Candidates, Columns, Law
-from .noise import Kind, Learnt, Linearised, learn
+from .noise import DOUBT, Kind, Learnt, Linearised, learn
 from .readings import Readings
 from .review import Judgement, explained_by_noise, reviewed
 from .transition import transition
 
 # The size of a step, in standard errors, when the fit has settled and when it has failed to.
 _SETTLED, _STILL_MOVING = 0.05, 3.0
+# A step that leaves the deviance higher, by this much for each row, is cut to a share of itself.
+_OVERSHOOT, _RETREAT = 0.1, 0.4
+# In a gap the states are unknown, and an average over all that they might be means little.
+_MOST_BLUR = 0.1
 
 
 class FilterState(NamedTuple):
     path: Float[Array, "size n"]
+    blur: Float[Array, "size n"]
+    """A draw of how far the true states lie from the path, halfway through the next step."""
     law: Law
     noise: Learnt
     substeps: Int[Array, ""]
+    before: tuple[Float[Array, "size n"], Law]
+    """The path and the law from which the last step was taken."""
+    fit: Fit
+    """What that step found."""
+    ceiling: Float[Array, ""]
+    """A deviance above this shows that the step went too far."""
 
-    @property
-    def evident(self) -> Bool[Array, "kinds states"]:
-        """Which kinds of noise the data shows beyond doubt."""
-        return ~within_noise(xp.exp(self.noise.significance), 1, 2)
+    def retreated(self) -> "FilterState":
+        now, before = on_host(((self.path, self.law), self.before))
+        path, law = jax.tree.map(lambda a, b: b + _RETREAT * (a - b), now, before)
+        return self._replace(path=path, law=law)
 
 
 class Whitened(NamedTuple):
@@ -50,14 +64,17 @@ class Whitened(NamedTuple):
 
 
 @program(static=("count", "width"))
-def _whitened(model: Linearised, levels: Array, count: int, width: int) -> Whitened:
+def _whitened(model: Linearised, noise: Learnt, count: int, width: int) -> Whitened:
     """`count` of the step's effects are columns."""
+    levels = noise.levels
     space, step, spread = model.state_space(levels), model.step, model.readings.spread
     gains = space.gains()
     forcing = jnp.concatenate([-step.effects, step.miss[:, None]], axis=1).transpose(2, 0, 1)
     last = jnp.arange(forcing.shape[-1]) == forcing.shape[-1] - 1
     errors = space.innovations(gains, model.residuals[..., None] * last, forcing)
     white = (errors * jax.lax.rsqrt(gains.variances)[..., None]).reshape(-1, len(last)).T
+    # A term must also explain what a change of the noise could not, and its error allows for that.
+    white -= ~last[:, None] * (inner_products(white, noise.mimicked) @ noise.mimicked)
     # A run's first readings only fix where it starts.
     informative = model.exact & step.linked[:, None]
     rows = jnp.sum(informative, dtype=white.dtype)
@@ -76,16 +93,23 @@ def _whitened(model: Linearised, levels: Array, count: int, width: int) -> White
 @program
 def _moved(
     model: Linearised, levels: Array, gains: Gains, path: Array, change: Array, causal: Array
-) -> tuple[Float[Array, "size n"], Estimates]:
-    """The path about which to linearise next."""
+) -> tuple[Float[Array, "size n"], Float[Array, "size n"], Estimates]:
+    """The path about which to linearise next, and its blur."""
     step = model.step
     forcing = step.miss + jnp.einsum("c,dcn->dn", change, step.effects[:, : len(change)])
-    estimates = model.state_space(levels).estimates(gains, model.residuals, forcing.T)
+    space = model.state_space(levels)
+    estimates = space.estimates(gains, model.residuals, forcing.T)
     # Smoothed states are the more accurate, but hold later noise if that drives the system. Even
     # then the first of a run must be smoothed, as the filter does not yet know its velocity.
     under_way = step.linked & shifts(step.linked, range(-1, 0))[0]
     moves = jnp.where(causal & under_way, estimates.filtered.T, estimates.smoothed.T)
-    return path + moves[: len(path)], estimates
+    ahead = jnp.diagonal(space.process, axis1=1, axis2=2).T * step.linked
+    variance = (
+        gains.unknown.T + (not model.readings.dynamics.discrete) * shifts(ahead, range(1, 2))[0] / 2
+    )
+    signs = fixed_signs(len(path), path.shape[1])
+    blur = causal * under_way * signs * root(jnp.minimum(variance[: len(path)], _MOST_BLUR))
+    return path + moves[: len(path)], jax.lax.stop_gradient(blur), estimates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +125,7 @@ class FilterLineariser(AbstractLineariser):
     def linearise(self, state: FilterState, levels: Judgement) -> tuple[tuple, Weighing]:
         readings, candidates, noise = self.readings, self.candidates, state.noise
         step = transition(
-            readings, state.path, candidates.basis, candidates.shortlist,
+            readings, state.path, state.blur, candidates.basis, candidates.shortlist,
             candidates.whole(state.law), levels.linked, levels.joins, state.substeps,
         )  # fmt: skip
         model = Linearised.of(readings, step, state.path, levels.outliers, noise.levels)
@@ -109,7 +133,7 @@ class FilterLineariser(AbstractLineariser):
         if self.learnt is not None:
             noise = on_host(learn(model, noise.levels, self.learnt))
         count = state.law.coefficients.size + len(state.law.parameters)
-        white = _whitened(model, noise.levels, count, candidates.width)
+        white = _whitened(model, noise, count, candidates.width)
         return (model, noise, white), on_host(white.weighing)
 
     def solve(
@@ -117,31 +141,62 @@ class FilterLineariser(AbstractLineariser):
     ) -> tuple[FilterState, Report]:
         model, noise, white = rows
         law, fit, change, movement, dual = self.candidates.step(state.law, white.columns, selection)
-        path, estimates = _moved(model, noise.levels, white.gains, state.path, change, levels.causal)
+        path, blur, estimates = _moved(
+            model, noise.levels, white.gains, state.path, change, levels.causal
+        )
         report = Report.of(fit, False, levels)
         if self.learnt is None:
-            return state._replace(path=path, law=law), report
+            return state._replace(path=path, blur=blur, law=law), report
         substeps = on_host(model.step.substeps)
-        after = FilterState(path, law, noise, xp.maximum(substeps, (state.substeps + 1) // 2))
         judgement, chi_squared = on_host(
             reviewed(levels, model, noise.levels, white[:3], state.path, estimates, change, dual)
         )
-        judgement = judgement._replace(causal=after.evident[Kind.PROCESS].any())
+        judgement = judgement._replace(causal=(noise.significance[Kind.PROCESS] > DOUBT).any())
         same = xp.stack([xp.all(a == b) for a, b in zip(judgement, levels)]).all()
         calm = (noise.gain < 1) & (substeps <= state.substeps)
-        return after, report._replace(
+        log_det, norm, count = on_host(
+            (
+                white.log_det,
+                white.columns.reduced.factor.target_norms[0],
+                white.columns.reduced.independent,
+            )
+        )
+        after = FilterState(
+            path, blur, law, noise, xp.maximum(substeps, (state.substeps + 1) // 2),
+            (state.path, state.law), fit, log_det + xp.maximum(norm**2, chi_squared) + _OVERSHOOT * count + 10,
+        )  # fmt: skip
+        back = state.retreated()
+        retreat = report._replace(
+            fit=self.candidates.fit_of(back.law, state.fit).replace(
+                adequate=xp.zeros_like(fit.adequate)
+            ),
+            deviance=state.ceiling,
+        )
+        advance = report._replace(
             fit=fit.replace(adequate=(movement < _STILL_MOVING) & xp.ones_like(fit.adequate)),
             levels=judgement,
             steady=same & calm & (movement < _SETTLED),
-            deviance=on_host(white.log_det) + chi_squared,
-            contestable=xp.ones_like(fit.adequate),
+            deviance=log_det + chi_squared,
+            # Noise that drives the system keeps forecasts short, and so nearly linear in the law.
+            contestable=xp.full(len(fit.adequate), ~judgement.causal),
             reads=self.candidates.reads(fit.support, self.readings.dynamics.order),
         )
+        return pick(log_det + norm**2 <= state.ceiling, (after, advance), (back, retreat))
 
-    def examined(self, state: FilterState, levels: Judgement, rows: tuple, report: Report) -> Report:
+    def examined(
+        self, state: FilterState, levels: Judgement, rows: tuple, report: Report
+    ) -> Report:
         model, noise, white = rows
         free = xp.isfinite(self.candidates.start.parameter_errors)
         support = xp.concatenate([(state.law.coefficients != 0).ravel(), free])
-        explained = on_host(explained_by_noise(model, noise, white[:2], state.path, support))
-        fit = report.fit.replace(adequate=report.fit.adequate & explained)
-        return report._replace(fit=fit, systematic=~explained)
+        complete, unrelated, white = on_host(
+            explained_by_noise(model, noise, white[:2], state.path, support)
+        )
+        explained = complete & unrelated
+        faults = xp.select(
+            [~complete, ~unrelated], [Fault.MISSING_TERM, Fault.CORRELATED], Fault.UNSETTLED
+        )
+        fit = report.fit.replace(
+            adequate=report.fit.adequate & explained, faults=faults.astype(np.int32)
+        )
+        return report._replace(fit=fit, systematic=~explained, strained=~white)

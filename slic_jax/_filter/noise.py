@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
-from .._noise.adequacy import NEGLIGIBLE
+from .._noise.adequacy import NEGLIGIBLE, SIGNIFICANCE
 from .._numerics.arrays import divide, epsilon, quantised, root, shifts, total
 from .._numerics.kalman import StateSpace
+from .._numerics.lapack import cholesky, lower_inverse
+from .._runtime.modes import xp
 from .._runtime.programs import program
 from .readings import Readings
 from .transition import Transition
@@ -20,7 +23,7 @@ _LEAST_SHARE = 2.0**-14
 # The variance of a run's first state, over that of the record.
 _DIFFUSE = 100.0
 # A kind of noise other than the white is left out unless it stands this many errors above zero.
-_DOUBT = 1.5
+DOUBT = 1.5
 _ROUNDS, _SWEEPS, _FASTEST_FALL = 6, 40, 64.0
 _RUNGS_PER_OCTAVE = 32
 
@@ -64,7 +67,9 @@ class Linearised(NamedTuple):
         # The forecast, unlike the path, knows nothing of the reading whose variance it sets.
         size = jnp.abs(jax.lax.stop_gradient(path + step.miss)[:states])
         shapes = jnp.stack([jnp.ones_like(size), size, size**2])
-        shapes /= jnp.mean(shapes + epsilon(size), axis=-1, keepdims=True, where=readings.weights > 0)
+        shapes /= jnp.mean(
+            shapes + epsilon(size), axis=-1, keepdims=True, where=readings.weights > 0
+        )
         shapes /= jnp.where(readings.weights > 0, readings.weights, 1)
         # A clipped cell's likelihood is Φ(excess). It is replaced by the Gaussian that matches there.
         deviation = root(total(shapes * levels[:3, :, None]))
@@ -87,7 +92,9 @@ class Linearised(NamedTuple):
         prior = jnp.concatenate(
             [prior * readings.frequency ** (2 * k) for k in range(readings.dynamics.order)]
         )
-        process = total(jnp.moveaxis(step.diffusion, 2, 0) * levels[Kind.PROCESS, :, None, None, None])
+        process = total(
+            jnp.moveaxis(step.diffusion, 2, 0) * levels[Kind.PROCESS, :, None, None, None]
+        )
         process += jnp.diag(prior)[..., None] * ~step.linked
         matrices, coloured = [step.jacobian, process], len(levels) > Kind.COLOURED
         if coloured:
@@ -130,6 +137,18 @@ class Learnt(NamedTuple):
     """How many of the innovations each kind accounts for."""
     gain: Float[Array, ""]
     """What the last round promised to take off the deviance."""
+    mimicked: Float[Array, "levels rows"]
+    """Of the innovations, learning the noise again would undo the part `mimicked.T @ mimicked`."""
+
+    @staticmethod
+    def guessed(levels: Levels, rows: int) -> "Learnt":
+        zeros = xp.zeros((levels.size, rows), levels.dtype)
+        return Learnt(levels, 0 * levels, 0 * levels, zeros[0, 0] + np.inf, zeros)
+
+    @property
+    def evident(self) -> Bool[Array, "kinds states"]:
+        """Which kinds of noise the data shows beyond doubt."""
+        return self.significance > SIGNIFICANCE
 
 
 @program
@@ -154,7 +173,7 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
         curvature = by_log.T @ by_log + 2 * by_error.T @ by_error
         own = jnp.diagonal(curvature)
         significance = root(own / 2)
-        slope += optional * 2 * _DOUBT * significance / (1 + significance**2 / 4)
+        slope += optional * 2 * DOUBT * significance / (1 + significance**2 / 4)
         lowest = jnp.maximum(least, (model.floors(levels) / levels).ravel()) - 1
 
         def improve(turn: Array, change: Array) -> Array:
@@ -167,7 +186,10 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
         moved = quantised(levels * (1 + change.reshape(shape)), _RUNGS_PER_OCTAVE)
         gain *= jnp.any(moved != levels)
         found = significance.reshape(shape), jnp.sum(by_log, axis=0).reshape(shape)
-        return Learnt(jnp.where(gain > 0.1, moved, levels), *found, gain), carry[1] + 1
+        active = divide(free * (significance > SIGNIFICANCE), significance)
+        inner = active[:, None] * curvature * active / 2 + 1e-3 * jnp.diag(ones)
+        mimicked = lower_inverse(cholesky(inner)) @ (active * by_error).T
+        return Learnt(jnp.where(gain > 0.1, moved, levels), *found, gain, mimicked), carry[1] + 1
 
-    first = Learnt(levels, 0 * levels, 0 * levels, jnp.full((), jnp.inf, levels.dtype)), 0
+    first = Learnt.guessed(levels, model.exact.size), 0
     return jax.lax.while_loop(lambda c: (c[0].gain > 1) & (c[1] < _ROUNDS), scored, first)[0]

@@ -82,7 +82,11 @@ class Readings(NamedTuple):
         lengths = jax.ops.segment_sum(steps * doubted, landings, len(index))
         mean = lambda x: divide(jnp.sum(x * (weights > 0), axis=1), jnp.sum(weights > 0, axis=1))
         spread = mean((values - mean(values)[:, None]) ** 2) + epsilon(values)
-        frequency = _frequency(*jax.lax.stop_gradient((mended.values[:states] / path.units[:states, None], steps, spread)))
+        frequency = _frequency(
+            *jax.lax.stop_gradient(
+                (mended.values[:states] / path.units[:states, None], steps, spread)
+            )
+        )
         readings = Readings(
             dynamics=dynamics,
             values=values,
@@ -99,4 +103,8 @@ class Readings(NamedTuple):
             units=path.units,
         )
         changed = record.values[:states] != mended.values[:states]
-        return readings, path.variables[: dynamics.order * states], changed & (weights > 0) & (clipped == 0)
+        return (
+            readings,
+            path.variables[: dynamics.order * states],
+            changed & (weights > 0) & (clipped == 0),
+        )

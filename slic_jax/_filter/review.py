@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._noise.adequacy import serially_unrelated, within_noise
+from .._noise.adequacy import serially_unrelated, white_at_every_scale, within_noise
 from .._numerics.arrays import divide, root, shifts, total
 from .._numerics.kalman import Estimates, Gains
 from .._runtime.programs import program
@@ -33,13 +33,13 @@ class Judgement(NamedTuple):
     """Whether noise drives the system."""
 
 
-def _surprise(model: Linearised, levels: Array, gains: Gains, path: Array, found: Estimates) -> Array:
+def _surprise(
+    model: Linearised, levels: Array, gains: Gains, path: Array, found: Estimates
+) -> Array:
     """Each reading's squared distance, in standard deviations, from what all the others predict."""
     space, readings = model.state_space(levels), model.readings
     by_reading, by_state = space.precisions()
-    channels, size = len(readings.values), by_state.shape[-1]
-    seen = np.eye(channels, size) + space.coloured * np.eye(channels, size, size - channels)
-    seen = jnp.asarray(seen, path.dtype)
+    channels, seen = len(readings.values), space.seen
     shared = seen @ gains.forecast
     unknown = jnp.sum(shared * (seen - shared @ by_state), axis=-1)
     missed = (readings.values - path[:channels]).T - found.smoothed @ seen.T
@@ -74,7 +74,9 @@ def reviewed(
     outliers &= ~shifts(refused & before.linked, range(-1, 0))[0]
 
     rejoined -= columns.explained(rejoined, dual) @ columns.white
-    saved = (2 * rejoined @ residual - jnp.sum(rejoined**2, axis=1)).reshape(len(readings.inputs), -1)
+    saved = (2 * rejoined @ residual - jnp.sum(rejoined**2, axis=1)).reshape(
+        len(readings.inputs), -1
+    )
     best = jnp.argmax(saved, axis=0).astype(before.joins.dtype)
     joins = jnp.where(jnp.max(saved, axis=0) > _REJOINING, best, before.joins)
     judgement = Judgement(outliers, before.linked & ~refused, joins, before.causal)
@@ -101,15 +103,20 @@ def explained_by_noise(
     whitened: tuple[Gains, Columns],
     path: Array,
     support: Bool[Array, " columns"],
-) -> Bool[Array, " states"]:
-    """Whether each equation's innovations are unrelated, both to each other and to the states.
+) -> tuple[Bool[Array, " states"], Bool[Array, " states"], Bool[Array, ""]]:
+    """Whether each equation's innovations are unrelated to the states, and to each other.
 
     A missing term can look like noise in time, but unlike noise it is a function of the states.
+    Also gives whether a richer model of the noise could have nothing to gain.
     """
     (gains, columns), states = whitened, len(model.readings.values)
     pushed = jnp.eye(len(path), dtype=path.dtype)[:, -states:, None]
-    forcing = (pushed * _features(model, path).T[:, None, None]).reshape(path.shape[1], len(path), -1)
-    errors = model.state_space(noise.levels).innovations(gains, 0 * model.residuals[..., None], forcing)
+    forcing = (pushed * _features(model, path).T[:, None, None]).reshape(
+        path.shape[1], len(path), -1
+    )
+    errors = model.state_space(noise.levels).innovations(
+        gains, 0 * model.residuals[..., None], forcing
+    )
     features = (errors * jax.lax.rsqrt(gains.variances)[..., None]).reshape(-1, forcing.shape[-1]).T
     factor = Factor.of(jnp.concatenate([columns.white, features]), columns.target, ridge=1e-6)
     owners = jnp.arange(len(features)) // _FEATURES
@@ -119,4 +126,4 @@ def explained_by_noise(
     leeway = 1 + _LINEARISATION * freedom / _FEATURES
     no_function = within_noise((rss[0] - rss[1:]) / _FEATURES, leeway, _FEATURES)
     white = (model.exact * columns.target.reshape(-1, states)).T
-    return no_function & serially_unrelated(white)
+    return no_function, serially_unrelated(white), white_at_every_scale(white).all()

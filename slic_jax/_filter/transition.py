@@ -24,7 +24,7 @@ MOST_SUBSTEPS = 32
 _PLACES, _WEIGHTS = np.array([0, 0.5, 0.5, 1]), np.array([1, 2, 2, 1]) / 6
 _USUAL_RADIANS, _MOST_RADIANS = 0.25, 1.0
 # States are of order one, and a wrong law must not carry them to infinity.
-_FURTHEST = 30.0
+_FURTHEST = 3.0
 
 
 class Transition(NamedTuple):
@@ -49,9 +49,7 @@ class _Stage(NamedTuple):
     others: Float[Array, "states others n"]
 
 
-def _flow(
-    stage_at: Callable, start: Array, steps: Array, substeps: Array, blank: tuple
-) -> tuple:
+def _flow(stage_at: Callable, start: Array, steps: Array, substeps: Array, blank: tuple) -> tuple:
     """The end of each step, its derivatives, and the law's fastest rate on the way."""
     h, identity = steps / substeps, blank[0]
     places, weights = (jnp.asarray(each, h.dtype) for each in (_PLACES, _WEIGHTS))
@@ -97,6 +95,7 @@ def _effects(reach: Array, terms: Array, others: Array) -> Float[Array, "size co
 def transition(
     readings: Readings,
     path: Float[Array, "size n"],
+    blur: Float[Array, "size n"],
     basis: Basis,
     shortlist: Shortlist,
     law: tuple[Float[Array, "states terms"], Float[Array, " parameters"]],
@@ -104,7 +103,10 @@ def transition(
     joins: Int[Array, " inputs"],
     substeps: Int[Array, ""],
 ) -> Transition:
-    """`linked` marks the steps that are taken, by the sample that they leave."""
+    """`linked` marks the steps that are taken, by the sample that they leave.
+
+    The step is the mean of those from `path ± blur`, which allows for the law's curvature.
+    """
     size, states, steps = len(path), len(readings.values), readings.steps * linked
     identity = jnp.eye(size, dtype=path.dtype)[..., None] + 0 * steps
 
@@ -113,7 +115,9 @@ def transition(
         inputs = jnp.take_along_axis(options, joins[None, :, None], axis=0)[0]
         state = jnp.clip(state, -_FURTHEST, _FURTHEST)
         times = readings.times + share * steps * readings.time_unit
-        side = right_side(Path(jnp.concatenate([state, inputs]), readings.units, times), basis, *law)
+        side = right_side(
+            Path(jnp.concatenate([state, inputs]), readings.units, times), basis, *law
+        )
         by_join = (options - inputs)[:, :, None] * side.jacobian[size:]
         others = jnp.concatenate([side.by_parameter, by_join.reshape(-1, *side.rates.shape)])
         return _Stage(
@@ -123,19 +127,23 @@ def transition(
             others.swapaxes(0, 1),
         )
 
-    if readings.dynamics.discrete:
-        at = stage_at(path, jnp.zeros((), path.dtype))
-        end, jacobian, effects = at.rates, at.jacobian, _effects(identity, at.terms, at.others)
-        diffusion = identity[:, None] * identity
-    else:
+    def from_start(start: Array) -> tuple:
+        if readings.dynamics.discrete:
+            at = stage_at(start, jnp.zeros((), path.dtype))
+            effects = _effects(identity, at.terms, at.others)
+            return at.rates, at.jacobian, effects, identity[:, None] * identity, 0 * steps
         columns = shortlist.terms.size + len(law[1]) + len(readings.inputs) * len(joins)
         zeros = lambda *shape: jnp.zeros((size, *shape, len(steps)), path.dtype)
-        blank = identity, zeros(columns), zeros(size, states)
-        end, jacobian, effects, diffusion, pace = _flow(stage_at, path, steps, substeps, blank)
-        radians = jax.lax.stop_gradient(steps * jnp.maximum(pace, readings.frequency))
-        usual = divide(jnp.sum(radians**5), jnp.sum(radians)) ** 0.25
-        wanted = jnp.maximum(usual / _USUAL_RADIANS, jnp.max(radians) / _MOST_RADIANS)
-        substeps = jnp.ceil(jnp.clip(wanted, 1 + bool(len(joins)), MOST_SUBSTEPS)).astype(jnp.int32)
+        return _flow(
+            stage_at, start, steps, substeps, (identity, zeros(columns), zeros(size, states))
+        )
+
+    both = jax.lax.map(from_start, jnp.stack([path + blur, path - blur]))
+    end, jacobian, effects, diffusion, pace = ((each[0] + each[1]) / 2 for each in both)
+    radians = jax.lax.stop_gradient(steps * jnp.maximum(pace, readings.frequency))
+    usual = divide(jnp.sum(radians**5), jnp.sum(radians)) ** 0.25
+    wanted = jnp.maximum(usual / _USUAL_RADIANS, jnp.max(radians) / _MOST_RADIANS)
+    substeps = jnp.ceil(jnp.clip(wanted, 1 + bool(len(joins)), MOST_SUBSTEPS)).astype(jnp.int32)
     arriving = lambda x: shifts(jnp.where(linked, x, 0), range(-1, 0))[0]
     linked_in = shifts(linked, range(-1, 0))[0]
     return Transition(

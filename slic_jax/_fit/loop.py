@@ -31,7 +31,9 @@ _MOSTLY_NOISE = 0.5**0.5
 
 class Phase(enum.IntEnum):
     APPROACH = 0
-    """Charges are raised, because a state that has not settled has a bias that passes for terms."""
+    """Charges are raised if a state that has not settled has a bias that passes for terms, or
+    briefly lowered if noise that was learnt without the terms would hide them.
+    """
     SETTLE = 1
     """Steps are taken until the terms, the coefficients and the noise stop changing."""
     CHALLENGE = 2
@@ -131,10 +133,11 @@ class _Loop(NamedTuple):
         returned = challenging & (support == p.champion.report.fit.support).all()
         stuck = (p.age + 1 >= lineariser.patience) | ~xp.isfinite(report.deviance) | ~report.fit.ok
         approaching = p.phase == Phase.APPROACH
-        ended = settled | returned | stuck | (approaching & report.strained)
+        brief = xp.less(self.start.caution, 1) & (p.age + 1 >= _PRESSED_STEPS)
+        ended = settled | returned | stuck | (approaching & (report.strained | brief))
         if type(lineariser).examined is not AbstractLineariser.examined:
             examine = functools.partial(lineariser.examined, state, levels, rows)
-            report = only_if(ended & ~returned, examine, report)
+            report = only_if(ended & ~returned & ~approaching, examine, report)
         p = p._replace(
             age=p.age + 1,
             moved=moved,
@@ -186,7 +189,7 @@ class _Loop(NamedTuple):
         most_steps = 4 * self.lineariser.patience + 2
         taped = 0 if self.lineariser.converges else most_steps
         first = _Progress(
-            phase=xp.where(xp.greater(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
+            phase=xp.where(xp.not_equal(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
             age=zero, moved=no[0], latest=point, champion=point, levels=start.levels,
             challenges=zero, inadequate=no, held=no | start.held,
             tape=Choices.of(start.levels, start.fit, self.task).tape(taped),
@@ -205,6 +208,8 @@ class Outcome(NamedTuple):
     score: Float[Array, ""]
     """The deviance plus the terms' charges."""
     strained: Bool[Array, ""]
+    firm: Bool[Array, ""]
+    """Whether the fit settled, with no term near its charge."""
     tape: tuple[Choices | None, Int[Array, ""]]
 
 
@@ -215,7 +220,9 @@ def settle(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:
     state, report, levels, own, depth = end.champion
     fit = report.fit.replace(adequate=report.fit.adequate & ~end.inadequate)
     score = report.deviance + (fit.support * own).sum()
-    return Outcome(fit, state, end.held, own, levels, score, report.strained, (end.tape, depth))
+    firm = report.steady & (end.champion.support_in_charges() > _PRESSURE).all()
+    tape = end.tape, depth
+    return Outcome(fit, state, end.held, own, levels, score, report.strained, firm, tape)
 
 
 def run_loop(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._select.result import Fit
+from .._select.result import Fault, Fit
 from .._terms.basis import Basis
 from .._terms.expression import Product, Sum
 
@@ -15,6 +15,18 @@ _MOST_PER_EQUATION = 3
 _ALIKE = 0.5
 # Under a misfit that is not noise, a change of the RSS by this factor (in logarithms) means little.
 _MISFIT_SLACK = 0.25
+# An equation with this many terms, and this share of those on offer, is an approximation.
+_MANY_TERMS, _DENSE = 6, 0.6
+_FAULTS: dict[int, str] = {
+    Fault.MISSING_TERM: (
+        "its residual is a function of the variables, so a term is missing. Offer other terms."
+    ),
+    Fault.CORRELATED: (
+        "its residual is correlated in time, but is no function of the variables. Measure what "
+        "else acts on the system, or pass data that was not filtered."
+    ),
+    Fault.UNSETTLED: "the fit did not settle. More samples, or fewer terms, would steady it.",
+}
 
 
 class Alternative(NamedTuple):
@@ -102,39 +114,57 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
             "little of it is usable.",
         )
     sentences = [*_dependence_notes(fit, basis)]
-    for e in map(int, np.flatnonzero(~np.asarray(fit.adequate))):
-        percent = float(f"{100 * fit.unexplained[e]:.2g}")
-        sentences.append(
-            f"{equations[e]} is not adequate: it leaves {percent:g}% unexplained, more than white "
-            "noise accounts for. The library may lack a term, or the noise may be correlated."
-        )
-        sentences += _lookalike_notes(fit, basis.names, e)
     close = alternatives(fit, basis.names, equations)
-    for equation in equations:
-        moves = [f"{_move(a)} ({a.score:+.1f})" for a in close if a.equation == equation]
-        if moves:
-            sentences.append(f"For {equation} the data does not rule out {'; or '.join(moves)}.")
+    for e, equation in enumerate(equations):
+        own = [each for each in close if each.equation == equation]
+        if not fit.adequate[e]:
+            sentences.append(f"{equation} is not adequate: {_fault(fit, e)}")
+            sentences += _lookalike_notes(fit, basis.names, e, own)
+        elif (size := np.count_nonzero(fit.standard_errors[:, e])) >= max(
+            _MANY_TERMS, _DENSE * np.isfinite(fit.rivals.toggle[:, e]).sum()
+        ):
+            sentences.append(
+                f"No sparse law was found for {equation}: it takes {size} terms, which may stand "
+                "in for one that the library lacks. Offer terms of another form."
+            )
+        elif own:
+            moves = "; or ".join(f"{_move(each)} ({each.score:+.1f})" for each in own)
+            sentences.append(f"For {equation} the data does not rule out {moves}.")
     return (*sentences, *_parameter_notes(fit, basis))
 
 
+def _fault(fit: Fit, equation: int) -> str:
+    percent = float(f"{100 * fit.unexplained[equation]:.2g}")
+    unknown = f"it leaves {percent:g}% unexplained, which is more than the noise accounts for."
+    return _FAULTS.get(int(fit.faults[equation]), unknown)
+
+
 def _parameter_notes(fit: Fit, basis: Basis) -> Iterator[str]:
-    for (name, low, high), value, error in zip(
-        basis.parameters, fit.parameters, fit.parameter_errors
+    for (name, low, high), value, error, twin in zip(
+        basis.parameters, fit.parameters, fit.parameter_errors, fit.twins
     ):
         if not np.isfinite(error):
             yield f"{name} is undetermined: the chosen terms and the data do not fix its value."
+        elif np.isfinite(twin):
+            yield (
+                f"{name} = {number(float(twin))} fits as well, with other coefficients. Narrow its "
+                "bounds to choose."
+            )
         elif min(value - low, high - value) < 1e-5 * (high - low):
             yield f"{name} lies at one of its bounds, so its best value may be outside them."
 
 
-def _lookalike_notes(fit: Fit, terms: Sequence[str], equation: int) -> Iterator[str]:
+def _lookalike_notes(
+    fit: Fit, terms: Sequence[str], equation: int, close: Sequence[Alternative]
+) -> Iterator[str]:
     """A misfit that is not noise can move a coefficient onto a term of much the same shape."""
     dispensable = fit.rivals.toggle[:, equation] < _CLOSE + _MISFIT_SLACK * fit.rows
     alike = np.flatnonzero(
         (fit.coefficients[:, equation] != 0) & (dispensable | (fit.likeness[:, equation] > _ALIKE))
     )
-    pairs = dict.fromkeys(tuple(sorted((int(i), int(fit.lookalike[i, equation])))) for i in alike)
-    if 0 < len(pairs) <= _MOST_PER_EQUATION:
+    swaps = [(terms.index(a.dropped), terms.index(a.added)) for a in close if a.dropped and a.added]
+    pairs = [*swaps, *((int(i), int(fit.lookalike[i, equation])) for i in alike)]
+    if pairs := list(dict.fromkeys(tuple(sorted(pair)) for pair in pairs))[:_MOST_PER_EQUATION]:
         named = "; ".join(f"{terms[i]} and {terms[j]}" for i, j in pairs)
         yield f"With that misfit, these terms are hard to tell apart: {named}."
 
@@ -163,8 +193,10 @@ def _dependence_notes(fit: Fit, basis: Basis) -> Iterator[str]:
     in_use = np.any(fit.coefficients != 0, axis=1)
     for group in groups:
         names = [basis.names[i] for i in group]
-        # Many nonlinear terms can nearly cancel on any attractor, which reveals nothing.
-        longest = 2 if crowded else 12 if lowest == 1 else 6
+        # Many nonlinear terms can nearly cancel on any attractor, and so can the powers of one
+        # variable that stays far from zero. Neither reveals anything.
+        single = basis.holds[:, group].any(axis=1).sum() <= 1
+        longest = 2 if crowded or single else 12 if lowest == 1 else 4
         if basis.degrees[group].max() > lowest or len(group) > longest:
             continue
         if len(group) == 1:

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._numerics.arrays import divide, root, shifts
+from .._numerics.arrays import divide, pad_to, root, shifts
 from .._runtime.modes import xp
 from .._select.result import Fit
 
 # A misfit this small is what an ODE solver or a short number format leaves in noise-free data.
 NEGLIGIBLE = 1e-4
 # Standard deviations. Pure noise exceeds this once in 4,000 tests.
-_SIGNIFICANCE = 3.5
+SIGNIFICANCE = 3.5
 # Neighbours correlated by 0.02 are within what a solver's error or a rough variance leaves.
 _SLIGHT = 0.02
 _NEIGHBOUR_LEEWAY = (1 + _SLIGHT) / (1 - _SLIGHT)
@@ -31,7 +31,7 @@ def within_noise(
     `leeway` is the factor to which that expectation is known. The ratio has `freedom` degrees of
     freedom, so its logarithm has the variance 2 / freedom.
     """
-    return xp.less_equal(excess, leeway * xp.exp(_SIGNIFICANCE * xp.sqrt(xp.divide(2, freedom))))
+    return xp.less_equal(excess, leeway * xp.exp(SIGNIFICANCE * xp.sqrt(xp.divide(2, freedom))))
 
 
 def judged(fit: Fit, explained: Bool[Array, " equations"]) -> Fit:
@@ -62,3 +62,17 @@ def serially_unrelated(white: Float[Array, "equations n"]) -> Bool[Array, " equa
     sums = products.sum(axis=2)
     chance = (products**2).sum(axis=2) + (_SLIGHT * power) ** 2
     return within_noise(divide(sums**2, chance).mean(axis=1), 1, _LAGS)
+
+
+def white_at_every_scale(white: Float[Array, "equations n"]) -> Bool[Array, " equations"]:
+    """Whether sums over long stretches have the power that white residuals would give them."""
+    passed = xp.ones(len(white), bool)
+    for length in (4, 16, 64):
+        stretches = pad_to(white, -(-white.shape[1] // length) * length).reshape(
+            len(white), -1, length
+        )
+        powers = (stretches**2).sum(axis=2)
+        excess = divide((stretches.sum(axis=2) ** 2).sum(axis=1), powers.sum(axis=1))
+        freedom = divide(powers.sum(axis=1) ** 2, (powers**2).sum(axis=1))
+        passed &= within_noise(xp.maximum(excess, divide(1, excess)), 1, freedom)
+    return passed

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._runtime.modes import stop_gradient, xp
@@ -79,3 +80,9 @@ def quantised(x: Array, steps_per_octave: int = 4) -> Array:
     """Round a positive setting to a geometric ladder, which makes it locally constant."""
     octaves = xp.round(steps_per_octave * log(stop_gradient(x)) / math.log(2))
     return xp.exp2(octaves / steps_per_octave)
+
+
+def fixed_signs(count: int, length: int) -> Float[Array, "count length"]:
+    """Signs that stand in for independent draws of white noise, and are the same in every call."""
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (count, 4099))
+    return jnp.tile(signs, -(-length // signs.shape[1]))[:, :length]

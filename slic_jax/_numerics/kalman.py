@@ -4,13 +4,14 @@
     reading[k] = the measured part of state[k] + e[k]
 
 The first `channels` components are measured. Readings are taken in one at a time, so nothing is
-inverted. The matrices are tiny, and sums of products beat matrix products on them.
+inverted.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .arrays import total
@@ -21,12 +22,23 @@ def product(a: Float[Array, "i j ..."], b: Float[Array, "j k ..."]) -> Float[Arr
     return total(a[:, j, None] * b[j] for j in range(len(b)))
 
 
+def _times(a: Float[Array, "i j"], b: Float[Array, "j k"]) -> Float[Array, "i k"]:
+    """Inside a scan this is quicker than `@`, and unlike `product` it is not worked out twice."""
+    return jnp.sum(a[..., None] * b, axis=1)
+
+
 class Gains(NamedTuple):
     gains: Float[Array, "n channels size"]
     variances: Float[Array, "n channels"]
     """Of each innovation."""
     forecast: Float[Array, "n size size"]
     """The state's covariance, given the earlier readings."""
+
+    @property
+    def unknown(self) -> Float[Array, "n size"]:
+        """The state's variances, given the readings so far."""
+        learnt = jnp.sum(self.gains**2 * self.variances[..., None], axis=1)
+        return jnp.diagonal(self.forecast, axis1=1, axis2=2) - learnt
 
 
 class Estimates(NamedTuple):
@@ -46,38 +58,45 @@ class StateSpace(NamedTuple):
     coloured: bool
     """Whether the last components, one for each channel, are noise in the readings."""
 
-    def _seen(self, by_component: Array, channel: int) -> Array:
-        own = by_component[channel]
-        return own + by_component[channel - self.measured.shape[1]] if self.coloured else own
+    @property
+    def seen(self) -> Float[Array, "channels size"]:
+        """What each reading measures of the state."""
+        channels, size, dtype = self.measured.shape[1], self.process.shape[1], self.process.dtype
+        noise = self.coloured * np.eye(channels, size, size - channels)
+        return jnp.asarray(np.eye(channels, size) + noise, dtype)
 
     def gains(self) -> Gains:
+        def read(covariance: Array, given: tuple) -> tuple[Array, tuple]:
+            seen, measurement, measured = given
+            shared = jnp.sum(covariance * seen, axis=1)
+            variance = jnp.maximum(jnp.sum(shared * seen), 0) + measurement
+            gain = measured * shared / variance
+            return covariance - gain[:, None] * shared, (gain, variance)
+
         def step(covariance: Array, given: tuple) -> tuple[Array, Gains]:
-            transition, process, measurement, measured = given
-            covariance = product(transition, product(transition, covariance).T) + process
-            forecast = covariance = (covariance + covariance.T) / 2
-            gains, variances = [], []
-            for channel in range(len(measured)):
-                shared = self._seen(covariance, channel)
-                variances.append(jnp.maximum(self._seen(shared, channel), 0) + measurement[channel])
-                gains.append(measured[channel] * shared / variances[-1])
-                covariance -= gains[-1][:, None] * shared
-            return covariance, Gains(jnp.stack(gains), jnp.stack(variances), forecast)
+            transition, process, *readings = given
+            covariance = _times(_times(transition, covariance), transition.T) + process
+            forecast = (covariance + covariance.T) / 2
+            covariance, (gains, variances) = jax.lax.scan(read, forecast, (self.seen, *readings))
+            return covariance, Gains(gains, variances, forecast)
 
         return jax.lax.scan(step, jnp.zeros_like(self.process[0]), self[:4])[1]
 
     def _run(self, gains: Gains, readings: Array, forcing: Array) -> tuple[Array, tuple]:
         extra = ((0, self.process.shape[1] - forcing.shape[1]), (0, 0))
 
-        def step(state: Array, given: tuple) -> tuple[Array, tuple]:
-            transition, gains, readings, forcing = given
-            forecast = state = product(transition, state) + jnp.pad(forcing, extra)
-            innovations = []
-            for channel, (gain, reading) in enumerate(zip(gains, readings)):
-                innovations.append(reading - self._seen(state, channel))
-                state += gain[:, None] * innovations[-1]
-            return state, (jnp.stack(innovations), (forecast, state))
+        def read(state: Array, given: tuple) -> tuple[Array, Array]:
+            seen, gain, reading = given
+            innovation = reading - jnp.sum(seen[:, None] * state, axis=0)
+            return state + gain[:, None] * innovation, innovation
 
-        given = self.transition, gains.gains, readings, forcing
+        def step(state: Array, given: tuple) -> tuple[Array, tuple]:
+            transition, forcing, *readings = given
+            forecast = product(transition, state) + jnp.pad(forcing, extra)
+            state, innovations = jax.lax.scan(read, forecast, (self.seen, *readings))
+            return state, (innovations, (forecast, state))
+
+        given = self.transition, forcing, gains.gains, readings
         return jax.lax.scan(step, 0 * jnp.pad(forcing[0], extra), given)[1]
 
     def innovations(

@@ -4,11 +4,11 @@ import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
 from .._noise.adequacy import within_noise
+from .._numerics.arrays import fixed_signs
 from .._runtime.modes import on_host
 from .._runtime.programs import program
 from .._select.regression import Reduced, Rows, Selection
@@ -17,8 +17,7 @@ from .._terms.right_side import Path, RightSide, right_side
 from .levels import Levels
 from .samples import Amounts, Linearised, Samples
 
-# Fixed signs that stand in for white noise, to measure what pure noise would look like.
-_PROBES = np.random.default_rng(0).choice([-1.0, 1.0], (4, 4099))
+_PROBES = 4
 # The size of a step, in standard errors, when the fit has settled and when it has failed to.
 _SETTLED, _STILL_MOVING = 2.0, 10.0
 # How far the noise in the signal's band may exceed what differences show. Set on dysts A to L.
@@ -64,8 +63,7 @@ def _residuals(
 ) -> tuple[Float[Array, "1+probes rows"], Float[Array, "states n"], Float[Array, ""]]:
     """The residual and what the terms leave of pure noise, the rates' change, and the χ²."""
     (white, target, _), by_parameter = columns, side.by_parameter
-    probes = jnp.tile(jnp.asarray(_PROBES, white.dtype), -(-target.size // _PROBES.shape[1]))
-    probes = probes[:, : target.size]
+    probes = fixed_signs(_PROBES, target.size).astype(white.dtype)
     residuals = jnp.concatenate([target, probes])
     residuals -= jnp.concatenate([step[None], columns.explained(probes, dual)]) @ white
     change = changes @ side.terms + jnp.tensordot(
@@ -91,7 +89,7 @@ class BandedLineariser(AbstractLineariser):
         linear = self.samples.linearised(state.path, side, levels)
         rows, shortlist = self.amounts.samples / stride, candidates.shortlist.terms
         columns = _columns(side, shortlist, linear, len(shortlist) * rows, candidates.width)
-        share = levels.systematic_share(shared=stride == 1)
+        share = levels.systematic_share
         return (side, linear, columns), Weighing(rows, self.amounts.information, 1.0, share)
 
     def solve(

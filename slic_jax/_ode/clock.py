@@ -74,14 +74,6 @@ class Clock(NamedTuple):
         trend = jumps + (signals - jumps)[:, -1:] * along
         return trend + smooth_channels(signals - trend, order, periodic=True)
 
-    def with_midpoints(self, signals: Float[Array, "k n"]) -> Float[Array, "k 2*n"]:
-        """The signals with an interpolated value after each sample."""
-        nodes = Nodes.around(self.steps, range(-2, 4), thinned=True)
-        halfway = nodes.integral(self.steps[None] / 2, jnp.ones_like(self.steps[None]))
-        return jnp.stack([signals, halfway.apply(signals)], axis=-1).reshape(
-            len(signals), 2 * len(self.steps)
-        )
-
 
 @functools.lru_cache(maxsize=4)
 def _slot(*_: object) -> list[Clock]:

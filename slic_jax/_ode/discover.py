@@ -134,9 +134,7 @@ def discover(
             )
         if stack is None:
             require_success(found.fit, basis, data)
-        return precision.hand_back(
-            ODEModel.of(found, basis, equations, data, order, scales)
-        )
+        return precision.hand_back(ODEModel.of(found, basis, equations, data, order, scales))
 
 
 class WeakRows(NamedTuple):

@@ -50,16 +50,3 @@ class Frame(NamedTuple):
     def rate_units(self) -> Float[Array, " states"]:
         """The unit of each equation's left side."""
         return self.channel_units[: len(self.states)] / self.clock.unit**self.clock.order
-
-    def halved(self) -> "Frame":
-        """The frame with a sample inserted halfway along every step."""
-        clock = self.clock
-        steps = clock.steps * clock.unit / 2
-        return Frame(
-            clock.with_midpoints(self.states),
-            clock.with_midpoints(self.inputs),
-            jnp.stack([self.times, self.times + steps], axis=-1).ravel(),
-            jnp.repeat(self.weights, 2, axis=1),
-            self.channel_units,
-            Clock.of(jnp.repeat(steps, 2), clock.order),
-        )

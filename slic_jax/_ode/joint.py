@@ -10,6 +10,7 @@ from .._fit.loop import Start, run_loop
 from .._noise.adequacy import NEGLIGIBLE, judged
 from .._runtime.loops import only_if, pick
 from .._runtime.modes import on_host, xp
+from .._runtime.programs import staged
 from .._select.moves import Rivals
 from .._select.prior import Task
 from .._select.result import Fit
@@ -22,8 +23,6 @@ from .weak import WeakForm
 # For each spacing of the test functions, the fewest samples that it needs and the highest frequency
 # that it resolves, in radians a sample. Fitted on the dysts systems named A to L.
 _STRIDES = {3: (400, 0.3), 6: (2000, 0.13), 24: (8000, 0.02), 96: (50_000, 0.005)}
-# Fewer samples cannot test the noise model, so the weak form's terms stand.
-_SHORT_RECORD = 50
 # The bias of unsettled states is a share of the χ², and so grows with the record. Past this many
 # samples the charges start higher in proportion. Fitted on long Lorenz and noisy Rössler records.
 _LONG_RECORD = 4000
@@ -38,19 +37,17 @@ class Refined(NamedTuple):
 
 
 def _refine(form: WeakForm, task: Task, stride: int, before: Refined) -> Refined:
-    samples, path, amounts, units = samples_of(form, stride)
-    weak, (amounts, units) = before.fit, on_host((amounts, units))
+    samples, amounts = samples_of(form, stride)
+    weak, (amounts, units) = before.fit, on_host((amounts, form.rate_units))
     candidates = Candidates.of(task, weak, units)
     chosen, ones = weak.support & task.prior.allowed, xp.ones_like(units)
     # Where the weak form fits closely its states need no gentle start.
     process = xp.where(weak.unexplained.max() < 0.05, 2.0**-7 * ones, ones)
-    short = amounts.samples < _SHORT_RECORD
     start = Start(
-        state=JointState(path, candidates.law_of(weak)),
+        state=JointState(form.path, candidates.law_of(weak)),
         fit=weak,
         levels=Levels(measurement=ones, process=process, pinned=ones < 0),
         fallback=chosen,
-        held=short,
         caution=xp.maximum(amounts.samples / _LONG_RECORD, 1),
     )
     task = task.only_dropping(weak.unexplained < NEGLIGIBLE, weak)
@@ -61,23 +58,22 @@ def _refine(form: WeakForm, task: Task, stride: int, before: Refined) -> Refined
     joint = judged(joint, joint.adequate & (end.fit.adequate | ~joint.adequate.all()))
     overflowed = (chosen.sum(axis=1) > candidates.shortlist.terms.shape[1]).any()
     near = (joint.residual <= _RUNAWAY * weak.residual) | (joint.unexplained < NEGLIGIBLE)
-    firm = joint.adequate.all() & ~end.strained & ~short
-    doubted = Refined(judged(weak, xp.zeros_like(weak.adequate)), before.firm)
-    return pick(joint.ok & near.all() & ~overflowed, Refined(joint, firm), doubted)
+    firm = joint.adequate.all() & end.firm & ~end.strained
+    return pick(joint.ok & near.all() & ~overflowed, Refined(joint, firm), before)
 
 
-def _strides(samples: int) -> dict[int, float]:
-    """The spacings of test functions that suit this length, with the highest frequency for each."""
-    fine = {1: np.inf} if samples < 2**16 else {}
-    strides = fine | {s: highest for s, (least, highest) in _STRIDES.items() if samples > least}
-    return strides | {min(strides): np.inf}
+@staged(static=("last_resort",))
+def refine(form: WeakForm, task: Task, weak: Fit, last_resort: bool) -> Refined:
+    """Improve the `weak` fit, with the widest spacing that resolves the signal.
 
-
-def refine(form: WeakForm, task: Task, fit: Fit) -> Refined:
-    """Improve the weak form's `fit`, with the widest spacing that resolves the signal."""
-    strides, fastest = _strides(len(form.frame.times)), on_host(form.fastest)
-    refined = Refined(fit, xp.asarray(False))
+    If none does, the fit is left in doubt, unless this is its `last_resort`.
+    """
+    samples, fastest = len(form.frame.times), on_host(form.fastest)
+    strides = {s: highest for s, (least, highest) in _STRIDES.items() if samples > least}
+    if last_resort:
+        strides = {min(_STRIDES): np.inf} | {s: f for s, f in strides.items() if s > min(_STRIDES)}
+    refined = Refined(judged(weak, xp.zeros_like(weak.adequate)), xp.asarray(False))
     for (stride, highest), lowest in zip(strides.items(), [*strides.values(), -1][1:]):
-        wanted = fit.ok & (lowest < fastest) & (fastest <= highest)
+        wanted = weak.ok & (lowest < fastest) & (fastest <= highest)
         refined = only_if(wanted, functools.partial(_refine, form, task, stride), refined)
     return refined

@@ -65,10 +65,10 @@ class Levels(NamedTuple):
         loose = self.process > _SYSTEMATIC_PROCESS * xp.maximum(self.measurement, 1)
         return loose | ~self.plausible
 
-    def systematic_share(self, shared: bool) -> Float[Array, " states"]:
-        """Where differences overstate the noise, what remains is mostly the discretisation's error,
-        which coarse equations share. Where they understate it, the noise is correlated.
+    @property
+    def systematic_share(self) -> Float[Array, " states"]:
+        """Where differences overstate the noise, what remains is mostly the discretisation's error.
+        Where they understate it, the noise is correlated.
         """
         octaves = xp.log2(self.measurement)
-        lowest = octaves.min() if shared else octaves
-        return xp.clip(xp.maximum(-lowest - 1, 0.1 * (octaves - 1.5)) / 2, 0, 1)
+        return xp.clip(xp.maximum(-octaves - 1, 0.1 * (octaves - 1.5)) / 2, 0, 1)

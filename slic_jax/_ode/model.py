@@ -63,7 +63,7 @@ class ODEModel(StateModel):
             x0: The initial state, or a stack of them. For order 2, positions and then velocities.
             t: Increasing times.
             inputs: For each input, a number, a JAX function of time, its values at `t`, or a pair
-                `(times, values)` that covers `t`. Samples are joined by straight lines.
+                `(times, values)` that covers `t`. Samples are joined as `joins` says.
             solver: A diffrax solver. The default is `Tsit5`, and then a Rosenbrock method if the
                 equations prove stiff or stick at a jump. One without an error estimate takes
                 32,768 equal steps.

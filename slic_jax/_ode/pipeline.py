@@ -1,6 +1,5 @@
 """The stages of an ODE's discovery, for one record or for a stack of replicates."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ from .._numerics.arrays import root
 from .._numerics.joins import Join
 from .._runtime.loops import only_if, pick
 from .._runtime.modes import on_host, stop_gradient, xp
-from .._runtime.programs import program, rehearsing, staged
+from .._runtime.programs import program, staged
 from .._select.prior import Task
 from .._select.result import Fit
 from .clock import Clock
@@ -72,21 +71,27 @@ def _filtered(record: Record, start: _Start, task: Task, order: int, found: Find
     return refit(readings, path, spikes, task, start.fit, found)
 
 
-@staged(static=("order",))
 def _default(record: Record, start: _Start, task: Task, order: int) -> Finding:
     """The quick joint fit stands if the record is as that assumes. Otherwise the filter decides."""
-    fit, firm = refine(start.form, task, start.fit)
-    found, (states, samples) = _finding(start.form, fit, start.repairs), record.weights.shape
-    if rehearsing() or not can_filter(order * states, samples, len(task.basis.terms)):
+    states, samples = record.weights.shape
+    affordable, exact = can_filter(order * states, samples), start.fit.unexplained < NEGLIGIBLE
+    fit, firm = refine(start.form, task, start.fit, not affordable)
+    # Without noise the residual is the error of a solver or a stencil, which does not average out.
+    bias = start.fit.standard_errors * xp.sqrt(start.fit.rows) / 2 * exact * fit.support.T
+    fit = fit.replace(standard_errors=xp.maximum(fit.standard_errors, stop_gradient(bias)))
+    found = _finding(start.form, fit, start.repairs)
+    if not affordable:
         return found
     inputs, linked = on_host((start.record.values[states:], record.spans[:-1] > 0))
     driven = ((inputs[:, 1:] != inputs[:, :-1]) & linked).any()
     plain = firm & ~driven & ~xp.stack(start.repairs).any()
-    exact = (start.fit.unexplained < NEGLIGIBLE).all() & (start.repairs.spikes == 0)
-    filtered = functools.partial(_filtered, record, start, task, order)
-    return only_if(fit.ok & ~plain & ~exact, filtered, found)
+    settled = plain | (exact.all() & (start.repairs.spikes == 0))
+    return only_if(
+        fit.ok & ~settled, lambda found: _filtered(record, start, task, order, found), found
+    )
 
 
+@staged(static=("order", "method"), rehearsed=False)
 def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery:
     start = _start(record, task, order, method == "paper")
     if method != "auto":

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from .._noise.profile import noise_profile, unresolved_factor
 from .._numerics.arrays import divide, root, shifts, total
@@ -17,9 +17,6 @@ from .constraints import Constraints, Splines
 from .frame import Frame
 from .levels import Levels, Usage
 from .weak import FURTHEST_MOVE, WeakForm
-
-# The variance given to states between samples, over that of a measured one.
-_UNMEASURED = 100.0
 
 
 class Linearised(NamedTuple):
@@ -36,7 +33,6 @@ class Samples(NamedTuple):
 
     frame: Frame
     splines: Splines
-    measured: Bool[Array, " n"]
     measurement: Float[Array, "states n"]
     """The variance of each sample, up to a factor for each state."""
     process: Float[Array, "states n"]
@@ -56,7 +52,7 @@ class Samples(NamedTuple):
         )
         root = BandedRoot.of(*constraints.covariance())
         defect = clock.difference.apply(states) - clock.integral.apply(side.rates)
-        missed = defect + constraints.apply(self.measured * (frame.states - states))
+        missed = defect + constraints.apply(frame.states - states)
         target = self.splines.rows(missed).reshape(len(root.below), 1, -1)
         return Linearised(constraints, root, defect, root.whiten(target))
 
@@ -77,12 +73,11 @@ class Samples(NamedTuple):
         blocks = residuals.reshape(len(residuals), len(linear.root.below), -1).swapaxes(0, 1)
         multipliers = linear.root.solve_transposed(blocks)
         by_sample, by_identity = jax.vmap(constraints.pull_back, 1)(multipliers)
-        data = jnp.where(self.measured, frame.states, states)
-        fitted = data - constraints.measurement * by_sample[0]
+        fitted = frame.states - constraints.measurement * by_sample[0]
         defect = linear.defect - frame.clock.integral.apply(change)
         absorbed = lambda variance, each: jnp.sum(variance * each**2, axis=-1)
         usage = (
-            absorbed(self.measured * constraints.measurement, by_sample),
+            absorbed(constraints.measurement, by_sample),
             absorbed(self.process * levels.process[:, None], by_identity),
         )
         usage = Usage(*(jnp.stack([each[0], jnp.mean(each[1:], axis=0)]) for each in usage))
@@ -99,8 +94,6 @@ def _without_ripple(constraints: Constraints, before: Array, fitted: Array, defe
     call for. No sample moves further than its noise could explain.
     """
     clock, splines = constraints.clock, constraints.splines
-    if splines.stride == 1:
-        return fitted
     bound = FURTHEST_MOVE * root(constraints.measurement)
 
     def sweep(states: Array, _: None) -> tuple[Array, None]:
@@ -123,32 +116,17 @@ class Amounts(NamedTuple):
 
 
 @program(static=("stride",))
-def samples_of(form: WeakForm, stride: int) -> tuple[Samples, Path, Amounts, Array]:
-    """For test functions every `stride` samples. Also gives the first states and rates' units."""
-    frame, clock, frequency = form.frame, form.frame.clock, form.frequency
-    states, measured = form.path.variables[: len(frame.states)], jnp.ones_like(clock.steps, bool)
+def samples_of(form: WeakForm, stride: int) -> tuple[Samples, Amounts]:
+    """The record set up for test functions every `stride` samples."""
+    frame, clock = form.frame, form.frame.clock
+    states, count = form.path.variables[: len(frame.states)], jnp.sum(clock.valid)
     squares = frame.weights * clock.roughness.apply(frame.states) ** 2
     profile, typical = noise_profile(squares, clock.rough_samples, form.noise)
-    variance, count = divide(profile, frame.weights), jnp.sum(clock.valid)
     amounts = Amounts(
         count,
         count * jnp.mean(clock.spread(states) / typical),
         unresolved_factor(squares, clock.rough_samples, typical),
     )
-    if stride == 1:
-        # A coarse record gets an unmeasured state between each two samples, which the equations
-        # fill in. That cuts the quadrature error 64-fold.
-        between = lambda at_samples, value: jnp.stack(
-            jnp.broadcast_arrays(at_samples, value), -1
-        ).reshape(*at_samples.shape[:-1], -1)
-        variance, measured = between(variance, _UNMEASURED * variance), between(measured, False)
-        frame, states, frequency = frame.halved(), clock.with_midpoints(states), frequency / 2
-        clock = frame.clock
-    process = (typical * frequency ** (2 * clock.order))[:, None] * clock.valid * clock.steps
+    process = (typical * form.frequency ** (2 * clock.order))[:, None] * clock.valid * clock.steps
     splines = Splines(stride, clock.order, len(states))
-    return (
-        Samples(frame, splines, measured, variance, process),
-        frame.path(states),
-        stop_gradient(amounts),
-        frame.rate_units,
-    )
+    return Samples(frame, splines, divide(profile, frame.weights), process), stop_gradient(amounts)

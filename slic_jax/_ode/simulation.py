@@ -14,8 +14,9 @@ from jaxtyping import Array, Float
 from .._data import arguments
 from .._data.layouts import has_own_index
 from .._data.times import from_origin, increasing_times
-from .._numerics.arrays import magnitude
+from .._numerics.arrays import divide, epsilon, magnitude
 from .._numerics.integration import integrate, tolerance_for
+from .._numerics.joins import Join, along_step, curves
 from .._numerics.rosenbrock import Rodas
 from .._numerics.trajectory import Status, Trajectory
 from .._pointwise.model import StateModel
@@ -33,6 +34,29 @@ class _Sampled(eqx.Module):
     """Since the start."""
     values: Float[Array, " samples"]
 
+    def joined(self, join: Array) -> "_Joined":
+        steps = jnp.diff(self.times, append=self.times[-1])
+        held = join == Join.HELD
+        # A held value turns into the next over a sliver of the step, which a solver can follow.
+        sliver = jnp.where(held, 10 * epsilon(steps) ** 0.4, 1)
+        curve = curves(self.values, steps)[jnp.where(held, Join.STRAIGHT, join)]
+        return _Joined(self.times + (1 - sliver) * steps, sliver * steps, self.times, curve)
+
+
+class _Joined(eqx.Module):
+    starts: Float[Array, " samples"]
+    lengths: Float[Array, " samples"]
+    """Of the stretch after each sample in which the input moves."""
+    times: Float[Array, " samples"]
+    curve: Float[Array, "places samples"]
+
+    def at(self, elapsed: Array) -> Float[Array, ""]:
+        k = jnp.clip(
+            jnp.searchsorted(self.times, elapsed, "right") - 1, 0, max(len(self.times) - 2, 0)
+        )
+        share = jnp.clip(divide(elapsed - self.starts[k], self.lengths[k]), 0, 1)
+        return along_step(self.curve[:, k], share)
+
 
 class _Problem(NamedTuple):
     model: StateModel
@@ -41,10 +65,16 @@ class _Problem(NamedTuple):
     elapsed: Float[Array, " time"]
     driving: dict[str, Any]
 
+    def joined(self) -> "_Problem":
+        """With sampled inputs joined as the fit read them."""
+        joins = dict(zip(self.model.inputs, self.model.joins))
+        join = lambda name, s: s.joined(joins[name]) if isinstance(s, _Sampled) else s
+        return self._replace(driving={name: join(name, s) for name, s in self.driving.items()})
+
     def inputs(self, elapsed: Array) -> dict[str, Array]:
         def value(signal: Any) -> Any:
-            if isinstance(signal, _Sampled):
-                return jnp.interp(elapsed, signal.times, signal.values)
+            if isinstance(signal, _Joined):
+                return signal.at(elapsed)
             return signal(self.origin + elapsed) if callable(signal) else signal
 
         return {name: jnp.asarray(value(s), elapsed.dtype) for name, s in self.driving.items()}
@@ -54,7 +84,8 @@ class _Problem(NamedTuple):
         scale = jnp.maximum(self.scales, jnp.abs(start))
         scale = jax.lax.stop_gradient(jnp.where(scale > 0, scale, magnitude(scale)))
         field = lambda s, y: jnp.concatenate([y[len(self.model.names) :], highest(s, y, scale)])
-        samples = [each.times for each in self.driving.values() if isinstance(each, _Sampled)]
+        joined = [each for each in self.driving.values() if isinstance(each, _Joined)]
+        samples = [times for each in joined for times in (each.times, each.starts)]
         kinks = jnp.concatenate(samples) if samples else None
         return integrate(field, start, self.elapsed, scale, kinks=kinks, **options)
 
@@ -124,6 +155,7 @@ def _over_starts(function: Callable, start: Array) -> Callable:
 
 @program(static=("solver",))
 def _as_given(problem: _Problem, start: Array, solver: diffrax.AbstractSolver | None) -> Trajectory:
+    problem = problem.joined()
     highest = lambda s, y, _: problem.model._right_side(y, problem.origin + s, problem.inputs(s))
     solve = functools.partial(problem.solve, highest, solver=solver, patient=solver is not None)
     return _over_starts(solve, start)(start)
@@ -132,7 +164,7 @@ def _as_given(problem: _Problem, start: Array, solver: diffrax.AbstractSolver | 
 @program
 def _as_stiff(problem: _Problem, start: Array, first: Trajectory, stuck: Array) -> Trajectory:
     """Start again with an implicit solver wherever the `first` attempt got `stuck`."""
-    model = problem.model
+    problem, model = problem.joined(), problem.model
     constants = {p.name: model.fit.parameters[i] for i, p in enumerate(model.basis.parameters)}
 
     def highest(s: Array, y: Array, scale: Array) -> Array:

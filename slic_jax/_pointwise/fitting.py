@@ -21,7 +21,10 @@ from .lineariser import PointLineariser, denoised, rows_at
 from .points import Points, usable_points
 
 
-def _by_criterion(points: Points, task: Task, inputs: int) -> tuple[Points, Finding, Float[Array, " variables"]]:
+@staged(static=("inputs",))
+def _by_criterion(
+    points: Points, task: Task, inputs: int
+) -> tuple[Points, Finding, Float[Array, " variables"]]:
     """The fit is adequate only if it is exact."""
     points, scales, repairs = usable_points(points)
     one = xp.ones((), points.weights.dtype)
@@ -31,6 +34,7 @@ def _by_criterion(points: Points, task: Task, inputs: int) -> tuple[Points, Find
     return points, Finding(fit, on_host(repairs), Noise(none, none), joins), scales
 
 
+@staged
 def _reweighted(points: Points, task: Task, start: Finding) -> Finding:
     fit, task = start.fit, task.only_dropping(start.fit.adequate, start.fit)
     lineariser = PointLineariser(points, denoised(points), task)
@@ -39,8 +43,10 @@ def _reweighted(points: Points, task: Task, start: Finding) -> Finding:
     return pick(end.fit.ok, start._replace(fit=end.fit, noise=noise), start)
 
 
-@staged(static=("inputs",))
-def fit_points(points: Points, task: Task, inputs: int = 0) -> tuple[Finding, Float[Array, " variables"]]:
+@staged(static=("inputs",), rehearsed=False)
+def fit_points(
+    points: Points, task: Task, inputs: int = 0
+) -> tuple[Finding, Float[Array, " variables"]]:
     """The law of targets that were measured, and the size of each variable."""
     points, start, scales = _by_criterion(points, task, inputs)
     refine = lambda start: _reweighted(points, task, start)
@@ -53,13 +59,13 @@ def _path(record: Record) -> Path:
     return Path(record.values / units[:, None], units, record.times)
 
 
-@staged
+@staged(rehearsed=False)
 def fit_map(points: Points, record: Record, task: Task) -> Finding:
     """`points` pairs each sample of `record` with the next."""
     points, start, _ = _by_criterion(points, task, len(record.values) - len(record.weights))
 
     def refine(start: Finding) -> Finding:
-        if not can_filter(*record.weights.shape, len(task.basis.terms)):
+        if not can_filter(*record.weights.shape):
             return _reweighted(points, task, start)
         mended, repairs = mend(record, False)
         one = np.ones((), record.steps.dtype)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
-from .._noise.adequacy import dependence, judged, within_noise
+from .._noise.adequacy import SIGNIFICANCE, dependence, judged
 from .._noise.variance import fit_levels, white_variance
 from .._numerics.arrays import divide, epsilon, magnitude, root, total
 from .._numerics.smoothing import smooth_channels
@@ -82,12 +82,14 @@ def _following(points: Points, smooth: Array, basis: Basis, fit: Fit) -> PointSt
     # Targets follow a variable's own roughness, but not its noise, which shows in the residual.
     products = -points.weights * divide(raw, magnitude(raw)[:, None]) * passed_on
     products /= magnitude(products)[:, None]
-    noisy = jnp.any(~within_noise(jnp.exp(divide(products.sum(1), root((products**2).sum(1)))), 1, 2))
+    noisy = jnp.any(products.sum(axis=1) > SIGNIFICANCE * root(jnp.sum(products**2, axis=1)))
     # Columns of smoothed variables, with the noise carried to first order, leave it white.
     variables = jnp.where(noisy, smooth, points.variables)
     targets = points.targets - noisy * passed_on
     residuals = jnp.where(noisy, targets - side.rates, raw)
-    carried = noisy * total(side.jacobian**2 * jnp.mean(rough**2, axis=1, where=used)[:, None, None])
+    carried = noisy * total(
+        side.jacobian**2 * jnp.mean(rough**2, axis=1, where=used)[:, None, None]
+    )
     weights = _weights(residuals, targets - residuals, carried, points.weights)
 
     # Pure noise leaves neighbours unrelated, both in time and along each variable.
@@ -98,7 +100,9 @@ def _following(points: Points, smooth: Array, basis: Basis, fit: Fit) -> PointSt
     cells = jnp.max(jax.vmap(lambda r: dependence([(r[:, 1:], r[:, :-1])]))(lines), axis=0)
     unit = jax.lax.stop_gradient(magnitude(residuals))
     noise = unit * root(white_variance((residuals / unit[:, None]) ** 2, used, _OUTLYING))
-    return PointState(Points(variables, points.times, targets, weights), cells, noise, fit.coefficients)
+    return PointState(
+        Points(variables, points.times, targets, weights), cells, noise, fit.coefficients
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,5 +127,9 @@ class PointLineariser(AbstractLineariser):
         regression = jax.tree_util.Partial(rows_at, state.points, self.task.basis, rows)
         fit = self.task.regress(regression, selection)
         after = self.after(fit)
-        movement = divide(xp.abs(fit.coefficients - on_host(state.coefficients)), fit.standard_errors)
-        return after, Report.of(judged(fit, on_host(after.cells_per_row) == 1), movement.max() < 0.1)
+        movement = divide(
+            xp.abs(fit.coefficients - on_host(state.coefficients)), fit.standard_errors
+        )
+        return after, Report.of(
+            judged(fit, on_host(after.cells_per_row) == 1), movement.max() < 0.1
+        )

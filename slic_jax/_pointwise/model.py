@@ -31,12 +31,19 @@ class StateModel(Model):
     repairs: Repairs
     noise: Noise
     joins: Int[Array, " inputs"]
-    """How each input moves between its samples, as a `Join`."""
+    """How each input moves between its samples, as found from the record: 0 in a straight
+    line, 1 held, 2 band-limited.
+    """
     names: tuple[str, ...] = eqx.field(static=True)
 
     @classmethod
     def of(
-        cls, found: Finding, basis: Basis, equations: tuple[str, ...], data: Measurements, *rest: Any
+        cls,
+        found: Finding,
+        basis: Basis,
+        equations: tuple[str, ...],
+        data: Measurements,
+        *rest: Any,
     ) -> Self:
         return cls(found.fit, basis, equations, data.remarks, *found[1:], data.names, *rest)
 

@@ -75,5 +75,3 @@ def usable_points(points: Points) -> tuple[Points, Float[Array, " variables"], R
     filled = jax.tree.map(lambda x: jnp.where(used, x, x[..., jnp.argmax(used), None]), points)
     usable = filled._replace(weights=points.weights * used)
     return usable, magnitude(usable.variables), Repairs.of(dropped=~complete & (points.weights > 0))
-
-

@@ -173,17 +173,20 @@ def program(function: Callable | None = None, *, static: tuple[str, ...] = ()) -
     return _by_mode(function, static, on_host)
 
 
-def staged(function: Callable | None = None, *, static: tuple[str, ...] = ()) -> Any:
+def staged(
+    function: Callable | None = None, *, static: tuple[str, ...] = (), rehearsed: bool = True
+) -> Any:
     """For a function that calls several programs. Traced, it is one `jit`.
 
     On the host, once a program turns out to need compiling, the rest of the function is rehearsed
-    on zeros. So all of its programs compile side by side, while later ones are being traced.
+    on zeros. So all of its programs compile side by side, while later ones are being traced. It must
+    not be `rehearsed` if the data decides which programs it calls.
     """
     if function is None:
-        return functools.partial(staged, static=static)
+        return functools.partial(staged, static=static, rehearsed=rehearsed)
 
     def on_host(*args: Any, **kwargs: Any) -> Any:
-        if _REHEARSAL.get() is None:
+        if rehearsed and _REHEARSAL.get() is None:
             token = _REHEARSAL.set(rehearsal := _Rehearsal())
             try:
                 results = function(*args, **kwargs)

@@ -13,7 +13,8 @@ from .parameters import regress_with_parameters
 from .regression import Rows, RowsAt, Selection, as_pytree
 from .result import Fit
 from .score import Rules
-from .search import AbstractSearch
+from .search import AbstractSearch, Chosen
+from .survey import surveyed
 
 
 class Prior(NamedTuple):
@@ -38,6 +39,8 @@ class Prior(NamedTuple):
         remainder_at = jax.tree_util.Partial(_remainder, as_pytree(rows_at), fixed)
         limits = xp.array(bounds, fixed.dtype).reshape(-1, 2)
         fit = regress_with_parameters(remainder_at, limits, selection)
+        if len(bounds) and not isinstance(selection.search, Chosen):
+            fit = surveyed(fit, remainder_at, limits)
         return fit.replace(coefficients=fit.coefficients + fixed.T)
 
 

@@ -157,4 +157,6 @@ def regress(rows_at: RowsAt, parameters: Array, selection: Selection) -> Fit:
         relations=_relations(combinations, remainder, noise[:terms]),
         parameters=parameters,
         parameter_errors=xp.zeros_like(parameters),
+        twins=xp.full_like(parameters, np.nan),
+        faults=xp.zeros(len(variance), np.int32),
     ).failing_unless(True)

@@ -1,5 +1,6 @@
 """The numbers behind a model."""
 
+import enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,14 @@ from .._runtime.modes import xp
 from .moves import Rivals
 
 RELATIONS_KEPT = 4
+
+
+class Fault(enum.IntEnum):
+    EXCESS = 0
+    """The residual is more than the noise accounts for, and nothing else is known of it."""
+    MISSING_TERM = 1
+    CORRELATED = 2
+    UNSETTLED = 3
 
 
 class Fit(NamedTuple):
@@ -37,6 +46,10 @@ class Fit(NamedTuple):
     parameters: Float[Array, " parameters"]
     """Constants inside terms; NaN where the chosen terms do not determine them."""
     parameter_errors: Float[Array, " parameters"]
+    twins: Float[Array, " parameters"]
+    """Another value of each constant that fits as well, or NaN."""
+    faults: Int[Array, " equations"]
+    """For an equation that is not adequate, the `Fault` that was found."""
 
     @staticmethod
     def blank(terms: int, equations: int, parameters: Float[Array, " parameters"]) -> "Fit":
@@ -49,7 +62,7 @@ class Fit(NamedTuple):
             unexplained=each, residual=each, rows=zeros(), path=zeros(terms + 1, equations),
             rivals=Rivals(by_term, by_term, index), lookalike=index, likeness=by_term,
             relations=zeros(RELATIONS_KEPT, terms), parameters=parameters,
-            parameter_errors=0 * parameters,
+            parameter_errors=0 * parameters, twins=np.nan * parameters, faults=index[0],
         )  # fmt: skip
 
     @property

@@ -112,6 +112,10 @@ class Candidates:
         own = (fit.coefficients.T - self.fixed) / self.rate_units
         return Law(self.shortlist.listed(own), fit.parameters)
 
+    def fit_of(self, law: Law, rest: Fit) -> Fit:
+        coefficients = self.shortlist.spread(law.coefficients) * self.rate_units + self.fixed
+        return rest.replace(coefficients=coefficients.T, parameters=law.parameters)
+
     def whole(self, law: Law) -> tuple[Float[Array, "states terms"], Float[Array, " parameters"]]:
         """Every term's coefficient, in units of the rates, and the constants."""
         fixed = self.fixed / self.rate_units
@@ -134,17 +138,20 @@ class Candidates:
         low, high = xp.array(self.basis.bounds, change.dtype).reshape(-1, 2).T
         parameters = xp.clip(law.parameters + change[support.size :], low, high)
         substitute = shortlist.terms.ravel()[xp.minimum(substitute, support.size - 1)]
-        fit = self.start.replace(
-            coefficients=(by_term(solution.coefficients) * self.rate_units + self.fixed).T,
+        errors = solution.errors[support.size :]
+        law = Law(own(solution.coefficients), parameters)
+        fit = self.fit_of(law, self.start).replace(
             standard_errors=(by_term(solution.errors) * self.rate_units).T,
             rivals=Rivals(
                 by_term(toggle, np.inf).T, by_term(swap, np.inf).T, by_term(substitute).T
             ),
-            parameters=parameters,
-            parameter_errors=xp.where(free, solution.errors[support.size :], np.inf),
+            # A constant that has no slope, as at a jump, keeps the error that a scan gave it.
+            parameter_errors=xp.where(
+                free & (errors < high - low), errors, self.start.parameter_errors
+            ),
         )
         movement = divide(xp.abs(change), solution.errors).max()
-        return Step(Law(own(solution.coefficients), parameters), fit, change, movement, solution.dual)
+        return Step(law, fit, change, movement, solution.dual)
 
     def reads(self, support: Bool[Array, "states terms"], order: int) -> Array:
         """Element [i, j] is whether state i is in equation j."""
