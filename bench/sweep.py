@@ -13,8 +13,8 @@ import itertools
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy.integrate import odeint
 from scipy.signal import lfilter
 from tqdm import tqdm
 
@@ -30,6 +30,7 @@ FACTORS = {
     "input": ("none", "none", "held", "smooth"),
     "offset": (0, 0, 0, 5),
 }
+PARTS = 48
 REPAIRS = ("Missing cells", "Spikes", "Samples dropped", "Cells clipped", "Long gaps")
 
 
@@ -61,8 +62,31 @@ def random_law(rng: np.random.Generator, states: int, driven: bool) -> np.ndarra
     return law
 
 
+@jax.jit
+def integrate(law: jax.Array, start: jax.Array, steps: jax.Array, u: jax.Array) -> jax.Array:
+    """Classical Runge–Kutta. `u` holds the inputs at each half of each of a step's parts."""
+    powers = np.log2([monomials(1 + row) for row in np.eye(len(start) + u.shape[-1])]).astype(int)
+
+    def rates(y, u):
+        v = jnp.append(y, u)
+        return jnp.stack([v**0, v, v**2, v**3])[powers, np.arange(len(v))[:, None]].prod(0) @ law
+
+    def step(y, given):
+        h, u = given[0] / PARTS, given[1]
+
+        def part(i, y):
+            a = rates(y, u[2 * i])
+            b = rates(y + h / 2 * a, u[2 * i + 1])
+            c = rates(y + h / 2 * b, u[2 * i + 1])
+            return y + h / 6 * (a + 2 * b + 2 * c + rates(y + h * c, u[2 * i + 2]))
+
+        return jax.lax.fori_loop(0, PARTS, part, y), y
+
+    return jax.lax.scan(step, start, (steps, u))[1]
+
+
 def simulate(rng: np.random.Generator, states: int, f: dict) -> tuple | None:
-    """Three runs of a random law, or None if they blow up or are too stiff for their sampling."""
+    """Three runs of a random law, or None if they blow up, stand still or outrun their sampling."""
     driven, length = f["input"] != "none", f["samples"] // 3
     law = random_law(rng, states, driven)
     steps = {
@@ -70,27 +94,18 @@ def simulate(rng: np.random.Generator, states: int, f: dict) -> tuple | None:
         "random": rng.uniform(0.2, 1.8, length),
         "bursts": np.resize([0.03, 0.03, 0.03, 3.91], length),
     }[f["times"]] / f["per radian"]
-    t, runs, signals = np.cumsum(steps), [], []
-    powers = np.log2(np.stack([monomials(1 + row) for row in np.eye(states + driven)]))
+    t, runs, signals = np.cumsum(steps) - steps, [], []
+    within = t[:, None] + steps[:, None] * np.linspace(0, 1, 2 * PARTS + 1)
     for _ in range(3):
-        held = np.repeat(rng.uniform(-1, 1, length), 5)[:length]
-        speeds, phases = rng.uniform(0.2, 1.2, 3), rng.uniform(0, 7, 3)
-        smooth = lambda s, w=speeds, p=phases: np.sin(np.multiply.outer(s, w) + p).sum(-1) / 2
-        hold = lambda s, held=held: held[np.searchsorted(t, s, "right") - 1]
-        u = hold if f["input"] == "held" else smooth
-
-        def rates(y, s, u=u):
-            if np.abs(y).max() > 8:
-                raise OverflowError
-            return ((np.append(y, u(s)) if driven else y)[:, None] ** powers).prod(0) @ law
-
-        try:
-            jumps = t[::5] if u is hold else None
-            start = rng.uniform(-1.5, 1.5, states)
-            runs.append(odeint(rates, start, t, rtol=1e-10, atol=1e-11, tcrit=jumps, mxstep=9999))
-        except OverflowError:
+        if f["input"] == "held":
+            u = np.repeat(rng.uniform(-1, 1, length), 5)[:length, None] + 0 * within
+        else:
+            u = sum(np.sin(w * within + rng.uniform(0, 7)) for w in rng.uniform(0.2, 1.2, 3)) / 2
+        start = rng.uniform(-1.5, 1.5, states)
+        runs.append(np.asarray(integrate(law, start, steps, u[..., None][..., : int(driven)])))
+        signals.append(u[:, 0])
+        if not np.abs(runs[-1]).max() < 5:
             return None
-        signals.append(u(t))
     x = np.array(runs)
     resolved = (np.abs(np.diff(x, axis=1)).max(axis=(0, 1)) < 3 * x.std(axis=(0, 1))).all()
     return (law, x, t, signals) if resolved and x.std(axis=1).mean(0).min() > 0.1 else None
@@ -166,7 +181,9 @@ def main() -> None:
         if args.verbose:
             print(seed, verdict, *own.factors.values(), flush=True)
         if args.verbose and verdict == "confidently wrong":
-            true = [{t: round(float(c), 3) for t, c in zip(model.terms, e) if c} for e in own.truth.T]
+            true = [
+                {t: round(float(c), 3) for t, c in zip(model.terms, e) if c} for e in own.truth.T
+            ]
             print(model, "\nTruth:", true, flush=True)
     right = counts["right, quiet"] + counts["right, warned"]
     print(dict(counts), "\nConfidently wrong, by factor:", dict(sorted(by_level.items(), key=str)))

@@ -59,7 +59,7 @@ def clipping(record: Record) -> Int[Array, "states n"]:
     ties, runners_up = count(extreme), count(used & (x == top(used & ~extreme)))
     # Counts pile up at zero, and are exact there.
     counts = (limit == 0) & (runners_up > 2)
-    piled = (ties > _PILE * (runners_up + 1)) & ~counts & (count(used) > 1.25 * ties.sum(axis=0))
+    piled = (ties > _PILE * runners_up) & ~counts & (count(used) > 1.25 * ties.sum(axis=0))
     upper, lower = (extreme & piled).astype(jnp.int8)
     return upper - lower
 

@@ -1,5 +1,7 @@
 """Refit a law on the record as it was measured, learning its noise as well."""
 
+import dataclasses
+import enum
 from typing import NamedTuple
 
 import jax
@@ -16,7 +18,7 @@ from .._numerics.arrays import divide, root, shifts
 from .._numerics.joins import Join
 from .._runtime.derivatives import without_derivative
 from .._runtime.loops import pick, repeat
-from .._runtime.modes import Mode, mode, on_host, xp
+from .._runtime.modes import Mode, mode, on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
 from .._select.moves import Rivals
 from .._select.prior import Task
@@ -36,6 +38,8 @@ _GENEROSITY = 0.2
 # A state's memory can pass for its sensor's, so coloured noise must save more than three terms
 # would, and may not be most of the signal.
 _COLOUR_CHARGE, _MOST_COLOURED, _FEWEST_FOR_COLOUR = 50.0, 0.3, 100
+# −2 log of the share of readings that may be outliers.
+_OUTLIER_CHARGE = 10.0
 
 
 class Finding(NamedTuple):
@@ -47,11 +51,21 @@ class Finding(NamedTuple):
     joins: Int[Array, " inputs"]
 
 
+class _Try(enum.IntEnum):
+    GIVEN = 0
+    """From the law that was given."""
+    EMPTY = 1
+    """From no law and the readings themselves, in case that was a trap."""
+    COLOURED = 2
+    """From the best so far, with noise in the readings that has a memory."""
+
+
 class _Attempt(NamedTuple):
     fit: Fit
     state: FilterState
     judgement: Judgement
     score: Float[Array, ""]
+    firm: Bool[Array, ""]
     strained: Bool[Array, ""]
 
 
@@ -69,7 +83,8 @@ def _first_guesses(readings: Readings, path: Array, spikes: Array) -> tuple[Arra
         jnp.sum(used * (readings.values - path[:states]) ** 2, axis=1), used.sum(axis=1)
     )
     white = jnp.maximum(scatter, 1e-3 * readings.spread)
-    process = white * readings.frequency ** (2 * readings.dynamics.order)
+    # Loose at first, since levels fall more safely than they rise.
+    process = 0.1 * readings.spread * readings.frequency ** (2 * readings.dynamics.order - 1)
     levels = jnp.stack([white, 1e-4 * white, 1e-4 * white, process, white, 0 * white + 3])
     resting = jnp.sum(linked & (inputs[0] == inputs[-1]), axis=1) > jnp.sum(linked) / 3
     joins = jnp.where(resting, Join.HELD, Join.STRAIGHT).astype(jnp.int32)
@@ -85,77 +100,107 @@ def _repairs(readings: Readings, judgement: Judgement, start: Repairs) -> Repair
     return found._replace(clipped=start.clipped)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Search:
+    readings: Readings
+    candidates: Candidates
+    task: Task
+    criterions: Fit
+    path: Float[Array, "size n"]
+    levels: Float[Array, "kinds states"]
+    judgement: Judgement
+
+    def state(self, fit: Fit, path: Array, coloured: Array) -> FilterState:
+        unused = (np.arange(len(Kind))[:, None] == Kind.COLOURED) & ~coloured
+        levels = xp.where(unused, 1e-12 * self.levels, self.levels)
+        levels = levels[: Kind.COLOURED] if mode() is Mode.HOST and not coloured else levels
+        noise, law = Learnt.guessed(levels, self.readings.values.size), self.candidates.law_of(fit)
+        return FilterState(path, 0 * path, law, noise, xp.int32(4), (path, law), fit, noise.gain)
+
+    def start(self, kind: Array, best: _Attempt) -> Start:
+        given, (values, weights) = self.candidates.start, on_host(self.readings[1:3])
+        taken = xp.where((weights > 0) & ~self.judgement.outliers, values, self.path[: len(values)])
+        starts = (
+            (given, self.path, self.judgement),
+            (
+                given.replace(
+                    coefficients=self.candidates.fixed.T, adequate=given.adequate & False
+                ),
+                xp.concatenate([taken, self.path[len(values) :]]),
+                self.judgement._replace(causal=~self.judgement.causal),
+            ),
+            (best.fit, on_host(best.state.path), best.judgement),
+        )
+        fit, path, judgement = pick(
+            kind == _Try.GIVEN, starts[0], pick(kind == _Try.EMPTY, *starts[1:])
+        )
+        trusted = fit.adequate.all() & fit.support.any(axis=1).all()
+        return Start(
+            self.state(fit, path, kind == _Try.COLOURED), fit, judgement,
+            fallback=self.criterions.support & self.task.prior.allowed,
+            caution=xp.where(trusted, 1, _GENEROSITY),
+        )  # fmt: skip
+
+    def attempt(self, carry: tuple[_Attempt, Array]) -> tuple[_Attempt, Array]:
+        best, kind = carry
+        start, coloured, criterions = self.start(kind, best), kind == _Try.COLOURED, self.criterions
+        learnt = ((np.arange(len(Kind)) < Kind.COLOURED) | coloured)[
+            : len(start.state.noise.levels)
+        ]
+        end = settle(FilterLineariser(self.readings, self.candidates, learnt), self.task, start)
+        kept = end.held & (end.fit.support == criterions.support).all(axis=1)
+        rivals = Rivals(*(xp.where(kept, *pair) for pair in zip(criterions.rivals, end.fit.rivals)))
+        colour = end.state.noise.levels[Kind.COLOURED : Kind.MEMORY] / on_host(self.readings.spread)
+        # A reading that is left out is charged as if it were anywhere in a range of order one.
+        score = end.score + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
+        score = xp.where((colour < _MOST_COLOURED).all() & xp.isfinite(score), score, np.inf)
+        found = _Attempt(
+            end.fit.replace(rivals=rivals), end.state, end.levels, score.astype(end.score.dtype),
+            end.firm & end.fit.adequate.all(), end.strained,
+        )  # fmt: skip
+        best, other = pick(found.score < best.score, (found, best), (best, found))
+        best = best._replace(fit=best.fit.rivalled(other.fit.support, other.score - best.score))
+        afresh = ~best.firm & self.candidates.start.support.any() & (kind < _Try.EMPTY)
+        tinted = best.strained & (self.judgement.linked.sum() >= _FEWEST_FOR_COLOUR) & ~coloured
+        return best, xp.select([afresh, tinted], [_Try.EMPTY, _Try.COLOURED], len(_Try)).astype(
+            np.int32
+        )
+
+    def best(self) -> _Attempt:
+        given, no = self.candidates.start, self.judgement.causal
+        state = self.state(given, self.path, no)
+        first = _Attempt(given, state, self.judgement, state.ceiling, no, no), xp.int32(_Try.GIVEN)
+        return repeat(self.attempt, lambda carry: carry[1] < len(_Try), first, len(_Try))[0]
+
+
+def _reported(noise: Learnt, units: Array, rate_units: Array, time_unit: Array) -> Noise:
+    """The kinds that are evident. Scatter that no process noise accounts for is in the readings."""
+    in_readings = np.arange(len(noise.levels))[:, None] < Kind.PROCESS
+    shown = noise.levels * (noise.evident | (in_readings & ~noise.evident[Kind.PROCESS]))
+    variance = shown[: Kind.PROCESS].sum(axis=0) + shown[Kind.COLOURED : Kind.MEMORY].sum(axis=0)
+    return Noise(root(variance) * units, root(shown[Kind.PROCESS] * time_unit) * rate_units)
+
+
 @staged
 def refit(
     readings: Readings, path: Array, spikes: Array, task: Task, criterions: Fit, start: Finding
 ) -> Finding:
     """Improve on `start`. `criterions` is the fit to fall back on for a systematic misfit."""
-    (states, _), order = readings.values.shape, readings.dynamics.order
-    units, time_unit, spread = on_host(
-        (readings.units[:states], readings.time_unit, readings.spread)
-    )
-    rate_units = units / time_unit**order
+    states, order = len(readings.values), readings.dynamics.order
+    units, time_unit = on_host((readings.units, readings.time_unit))
+    units, rate_units = units[:states], units[:states] / time_unit**order
     candidates = Candidates.of(task, start.fit, rate_units)
     task = task.only_dropping(criterions.unexplained < NEGLIGIBLE, criterions)
-    fallback = criterions.support & task.prior.allowed
-    levels, judgement = on_host(_first_guesses(readings, path, spikes))
-    caution = xp.where(
-        start.fit.adequate.all() & start.fit.support.any(axis=1).all(), 1, _GENEROSITY
-    )
-    kinds = np.arange(len(Kind))
-
-    def first_state(coloured: Array) -> FilterState:
-        own = xp.where((kinds[:, None] == Kind.COLOURED) & ~coloured, 1e-12 * levels, levels)
-        own = own[: Kind.COLOURED] if mode() is Mode.HOST and not coloured else own
-        noise = Learnt.guessed(own, spikes.size)
-        law, blur = candidates.law_of(start.fit), xp.zeros(path.shape, path.dtype)
-        return FilterState(path, blur, law, noise, xp.int32(4), (path, law), start.fit, noise.gain)
-
-    def attempt(carry: tuple[_Attempt, Array]) -> tuple[_Attempt, Array]:
-        best, coloured = carry[0], carry[1] > 0
-        state = first_state(coloured)
-        learnt = ((kinds < Kind.COLOURED) | coloured)[: len(state.noise.levels)]
-        lineariser = FilterLineariser(readings, candidates, learnt)
-        end = settle(
-            lineariser, task, Start(state, start.fit, judgement, fallback, caution=caution)
-        )
-        kept = end.held & (end.fit.support == criterions.support).all(axis=1)
-        rivals = Rivals(*(xp.where(kept, *pair) for pair in zip(criterions.rivals, end.fit.rivals)))
-        found = _Attempt(
-            end.fit.replace(rivals=rivals), end.state, end.levels, end.score, end.strained
-        )
-        modest = (
-            end.state.noise.levels[Kind.COLOURED : Kind.MEMORY] < _MOST_COLOURED * spread
-        ).all()
-        better = ~coloured | (modest & (found.score + _COLOUR_CHARGE < best.score))
-        return pick(better & xp.isfinite(found.score), found, best), carry[1] + 1
-
-    def unfinished(carry: tuple[_Attempt, Array]) -> Array:
-        best, count = carry
-        return (count == 0) | (best.strained & (judgement.linked.sum() >= _FEWEST_FOR_COLOUR))
-
-    blank = _Attempt(
-        start.fit,
-        first_state(xp.asarray(False)),
-        judgement,
-        np.inf + 0 * spread[0],
-        judgement.causal,
-    )
-    best = without_derivative(lambda: repeat(attempt, unfinished, (blank, xp.int32(0)), 2)[0])
+    guesses = on_host((path, *_first_guesses(readings, path, spikes)))
+    best = without_derivative(_Search(readings, candidates, task, criterions, *guesses).best)
     frozen = FilterLineariser(readings, candidates, None)
     fit = at_fixed_point(best.fit, frozen, task, best.state, best.judgement)
-
-    evident = best.state.noise.evident
-    # Whatever scatter no process noise accounts for is in the readings, however few they are.
-    shown = best.state.noise.levels * (
-        evident | ((kinds[: len(evident), None] < Kind.PROCESS) & ~evident[Kind.PROCESS])
-    )
-    measurement = shown[: Kind.PROCESS].sum(axis=0) + shown[Kind.COLOURED : Kind.MEMORY].sum(axis=0)
-    process = root(shown[Kind.PROCESS] * time_unit) * rate_units
+    # The steps between samples are worked out to about this accuracy.
+    inexact = NEGLIGIBLE * xp.abs(best.fit.coefficients) * (fit.standard_errors > 0)
     found = Finding(
-        judged(fit, fit.adequate),
+        judged(fit.replace(standard_errors=xp.maximum(fit.standard_errors, inexact)), fit.adequate),
         on_host(_repairs(readings, best.judgement, start.repairs)),
-        Noise(root(measurement) * units, process),
+        stop_gradient(_reported(best.state.noise, units, rate_units, time_unit)),
         best.judgement.joins,
     )
     failed = start._replace(fit=judged(start.fit, xp.zeros(states, bool)))

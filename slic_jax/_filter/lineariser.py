@@ -165,12 +165,14 @@ class FilterLineariser(AbstractLineariser):
             path, blur, law, noise, xp.maximum(substeps, (state.substeps + 1) // 2),
             (state.path, state.law), fit, log_det + xp.maximum(norm**2, chi_squared) + _OVERSHOOT * count + 10,
         )  # fmt: skip
-        back = state.retreated()
+        # A step that was integrated far too coarsely is worked out again.
+        again = (substeps > 2 * state.substeps) & ~xp.isfinite(state.ceiling)
+        back = pick(again, state._replace(substeps=substeps), state.retreated())
         retreat = report._replace(
             fit=self.candidates.fit_of(back.law, state.fit).replace(
                 adequate=xp.zeros_like(fit.adequate)
             ),
-            deviance=state.ceiling,
+            deviance=xp.where(again, log_det, state.ceiling),
         )
         advance = report._replace(
             fit=fit.replace(adequate=(movement < _STILL_MOVING) & xp.ones_like(fit.adequate)),
@@ -181,14 +183,17 @@ class FilterLineariser(AbstractLineariser):
             contestable=xp.full(len(fit.adequate), ~judgement.causal),
             reads=self.candidates.reads(fit.support, self.readings.dynamics.order),
         )
-        return pick(log_det + norm**2 <= state.ceiling, (after, advance), (back, retreat))
+        return pick(
+            (log_det + norm**2 <= state.ceiling) & ~again, (after, advance), (back, retreat)
+        )
 
     def examined(
-        self, state: FilterState, levels: Judgement, rows: tuple, report: Report
+        self, state: FilterState, rows: tuple, selection: Selection, report: Report
     ) -> Report:
         model, noise, white = rows
         free = xp.isfinite(self.candidates.start.parameter_errors)
         support = xp.concatenate([(state.law.coefficients != 0).ravel(), free])
+        fit = self.candidates.rivalled(report.fit, state.before[1], white.columns, selection)
         complete, unrelated, white = on_host(
             explained_by_noise(model, noise, white[:2], state.path, support)
         )
@@ -196,7 +201,5 @@ class FilterLineariser(AbstractLineariser):
         faults = xp.select(
             [~complete, ~unrelated], [Fault.MISSING_TERM, Fault.CORRELATED], Fault.UNSETTLED
         )
-        fit = report.fit.replace(
-            adequate=report.fit.adequate & explained, faults=faults.astype(np.int32)
-        )
+        fit = fit.replace(adequate=fit.adequate & explained, faults=faults.astype(np.int32))
         return report._replace(fit=fit, systematic=~explained, strained=~white)

@@ -72,13 +72,16 @@ class Linearised(NamedTuple):
         )
         shapes /= jnp.where(readings.weights > 0, readings.weights, 1)
         # A clipped cell's likelihood is Φ(excess). It is replaced by the Gaussian that matches there.
-        deviation = root(total(shapes * levels[:3, :, None]))
-        excess = jnp.clip(-side * residuals / deviation, -30, 4)
+        # While the law is still loose, the path may be far from where the signal went.
+        deviation = root(total(shapes * levels[:3, :, None]) + 10 * levels[Kind.PROCESS, :, None])
+        excess = jnp.clip(-side * residuals / deviation, -30, 6)
         hazard = jnp.exp(norm.logpdf(excess) - norm.logcdf(excess))
-        curvature = jnp.clip(hazard * (hazard + excess), 1e-4, 1)
+        curvature = jnp.clip(hazard * (hazard + excess), 1e-8, 1)
         pulled = side * jnp.maximum(deviation * hazard / curvature, side * residuals)
         residuals = jnp.where(side == 0, residuals, pulled)
-        shapes /= jnp.where(side == 0, 1, curvature)
+        shapes *= jnp.where(
+            side == 0, 1, deviation**2 / total(shapes * levels[:3, :, None]) / curvature
+        )
         return Linearised(
             readings, step, (measured * residuals).T, shapes.mT, measured.T,
             (measured & (side == 0)).T,
@@ -176,13 +179,20 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
         slope += optional * 2 * DOUBT * significance / (1 + significance**2 / 4)
         lowest = jnp.maximum(least, (model.floors(levels) / levels).ravel()) - 1
 
+        # A memory means nothing without the noise that it belongs to.
+        movable = free & ((kinds != Kind.MEMORY) | (jnp.roll(significance, shape[1]) > DOUBT))
+
         def improve(turn: Array, change: Array) -> Array:
             j = turn % len(change)
             best = change[j] - divide(slope[j] + curvature[j] @ change, own[j])
-            return change.at[j].set(free[j] * jnp.clip(best, lowest[j], most[j] - 1))
+            return change.at[j].set(movable[j] * jnp.clip(best, lowest[j], most[j] - 1))
 
         change = jax.lax.fori_loop(0, _SWEEPS * len(ones), improve, 0 * ones)
         gain = jnp.abs(slope @ change + change @ curvature @ change / 2)
+        # Far too little noise makes the curvature misleading, and then all of it grows alike.
+        excess = divide(jnp.sum(white**2), jnp.sum(scale > 0))
+        change = jnp.where(excess > 4, (kinds != Kind.MEMORY) * (excess - 1), change)
+        gain = jnp.where(excess > 4, excess * len(white), gain)
         moved = quantised(levels * (1 + change.reshape(shape)), _RUNGS_PER_OCTAVE)
         gain *= jnp.any(moved != levels)
         found = significance.reshape(shape), jnp.sum(by_log, axis=0).reshape(shape)

@@ -126,4 +126,7 @@ def explained_by_noise(
     leeway = 1 + _LINEARISATION * freedom / _FEATURES
     no_function = within_noise((rss[0] - rss[1:]) / _FEATURES, leeway, _FEATURES)
     white = (model.exact * columns.target.reshape(-1, states)).T
-    return no_function, serially_unrelated(white), white_at_every_scale(white).all()
+    # The levels have a floor, and a residual far below that is only a solver's error.
+    negligible = jnp.sum(white**2, axis=1) < jnp.sum(model.exact, axis=0) / 4
+    plain = (negligible | white_at_every_scale(white)).all()
+    return negligible | no_function, negligible | serially_unrelated(white), plain

@@ -72,7 +72,7 @@ class AbstractLineariser(abc.ABC):
     def solve(self, state: Any, levels: Any, rows: Any, selection: Selection) -> tuple[Any, Report]:
         """Choose and fit terms on the rows, and give the state that follows."""
 
-    def examined(self, state: Any, levels: Any, rows: Any, report: Report) -> Report:
+    def examined(self, state: Any, rows: Any, selection: Selection, report: Report) -> Report:
         """The report of a phase's last step, with any test that is too costly for every step."""
         return report
 

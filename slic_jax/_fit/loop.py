@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._runtime.derivatives import without_derivative
 from .._runtime.loops import only_if, pick, repeat
 from .._runtime.modes import xp
+from .._runtime.programs import rehearsing
 from .._select.prior import Task
 from .._select.regression import Selection
-from .._select.result import Fit
+from .._select.result import Fit, RunnerUp
 from .._select.score import Rules
 from .evidence import charges, prior_odds
 from .gradient import Choices, as_it_ran, at_fixed_point
@@ -85,6 +86,8 @@ class _Progress(NamedTuple):
     latest: _Point
     champion: _Point
     """The settled model, which is kept while a challenger is tried."""
+    loser: tuple[Bool[Array, "equations terms"], Float[Array, ""]]
+    """The terms that lost the closest challenge, and by how much."""
     levels: Any
     challenges: Int[Array, ""]
     inadequate: Bool[Array, " equations"]
@@ -136,8 +139,8 @@ class _Loop(NamedTuple):
         brief = xp.less(self.start.caution, 1) & (p.age + 1 >= _PRESSED_STEPS)
         ended = settled | returned | stuck | (approaching & (report.strained | brief))
         if type(lineariser).examined is not AbstractLineariser.examined:
-            examine = functools.partial(lineariser.examined, state, levels, rows)
-            report = only_if(ended & ~returned & ~approaching, examine, report)
+            examine = functools.partial(lineariser.examined, state, rows, selection)
+            report = only_if((ended & ~returned & ~approaching) | rehearsing(), examine, report)
         p = p._replace(
             age=p.age + 1,
             moved=moved,
@@ -157,7 +160,8 @@ class _Loop(NamedTuple):
         challenging = p.phase == Phase.CHALLENGE
         won = challenging & ~returned & (total(p.latest) < total(p.champion))
         champion = pick(won | ~challenging, p.latest, p.champion)
-        report = champion.report
+        report, margin = champion.report, xp.abs(total(p.latest) - total(p.champion))
+        loser = xp.where(won, p.champion.report.fit.support, p.latest.report.fit.support), margin
         weakly_supported = (champion.support_in_charges() < _WEAK_SUPPORT) & report.contestable
         challenge = ~won & (p.challenges < _CHALLENGES) & weakly_supported.any()
         inadequate = p.inadequate | (~won & ~challenge & report.systematic)
@@ -176,6 +180,7 @@ class _Loop(NamedTuple):
             age=0 * p.age,
             latest=champion,
             champion=champion,
+            loser=pick(challenging & ~returned & (margin < p.loser[1]), loser, p.loser),
             challenges=p.challenges + challenge,
             inadequate=inadequate,
             held=p.held | held,
@@ -191,6 +196,7 @@ class _Loop(NamedTuple):
         first = _Progress(
             phase=xp.where(xp.not_equal(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
             age=zero, moved=no[0], latest=point, champion=point, levels=start.levels,
+            loser=(start.fit.support, RunnerUp.none(self.odds).rise),
             challenges=zero, inadequate=no, held=no | start.held,
             tape=Choices.of(start.levels, start.fit, self.task).tape(taped),
         )  # fmt: skip
@@ -218,7 +224,7 @@ def settle(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:
     rules = task.prior.rules()
     end = without_derivative(_Loop(lineariser, task, start, rules, prior_odds(rules)).run)
     state, report, levels, own, depth = end.champion
-    fit = report.fit.replace(adequate=report.fit.adequate & ~end.inadequate)
+    fit = report.fit.replace(adequate=report.fit.adequate & ~end.inadequate).rivalled(*end.loser)
     score = report.deviance + (fit.support * own).sum()
     firm = report.steady & (end.champion.support_in_charges() > _PRESSURE).all()
     tape = end.tape, depth

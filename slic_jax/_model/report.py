@@ -30,13 +30,14 @@ _FAULTS: dict[int, str] = {
 
 
 class Alternative(NamedTuple):
-    """A model one move from the chosen one that the data does not rule out."""
+    """A model that the data does not rule out."""
 
     equation: str
     terms: tuple[str, ...]
     """All of that equation's terms in the alternative."""
     dropped: str | None
     added: str | None
+    """Both are None if it is more than one move from the chosen model."""
     score: float
     """How much worse it scores than the chosen model, on the scale of −2 log likelihood."""
 
@@ -98,6 +99,10 @@ def alternatives(
             (toggle[i], *((i, None) if chosen[i] else (None, i)))
             for i in np.flatnonzero(toggle < _CLOSE)
         ]
+        other = fit.runner_up.support[:, e]
+        if fit.runner_up.rise < _CLOSE and max(sum(other & ~chosen), sum(chosen & ~other)) > 1:
+            kept = tuple(terms[i] for i in np.flatnonzero(other))
+            found.append(Alternative(equation, kept, None, None, float(fit.runner_up.rise)))
         for score, dropped, added in sorted(moves, key=lambda move: move[0])[:_MOST_PER_EQUATION]:
             kept = tuple(
                 name for i, name in enumerate(terms) if (chosen[i] and i != dropped) or i == added
@@ -170,6 +175,8 @@ def _lookalike_notes(
 
 
 def _move(alternative: Alternative) -> str:
+    if not (alternative.dropped or alternative.added):
+        return f"a law of {listed(alternative.terms or ['no terms'])} alone"
     if alternative.dropped and alternative.added:
         return f"{alternative.added} in place of {alternative.dropped}"
     return (

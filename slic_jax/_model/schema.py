@@ -50,6 +50,8 @@ ENTRIES = (
     Entry("diagnostics.toggle", "fit.rivals.toggle", _TABLE, math.inf),
     Entry("diagnostics.swap", "fit.rivals.swap", _TABLE, math.inf),
     Entry("diagnostics.substitute", "fit.rivals.substitute", _TABLE, 0, np.int32),
+    Entry("diagnostics.runner_up", "fit.runner_up.support", _TABLE, False, bool),
+    Entry("diagnostics.runner_up_rise", "fit.runner_up.rise", "", math.inf),
     Entry("diagnostics.lookalike", "fit.lookalike", _TABLE, 0, np.int32),
     Entry("diagnostics.likeness", "fit.likeness", _TABLE, 0),
     Entry("diagnostics.relations", "fit.relations", "relations terms", 0),

@@ -77,7 +77,7 @@ def _default(record: Record, start: _Start, task: Task, order: int) -> Finding:
     affordable, exact = can_filter(order * states, samples), start.fit.unexplained < NEGLIGIBLE
     fit, firm = refine(start.form, task, start.fit, not affordable)
     # Without noise the residual is the error of a solver or a stencil, which does not average out.
-    bias = start.fit.standard_errors * xp.sqrt(start.fit.rows) / 2 * exact * fit.support.T
+    bias = start.fit.standard_errors * 2 * xp.sqrt(start.fit.rows) * exact * fit.support.T
     fit = fit.replace(standard_errors=xp.maximum(fit.standard_errors, stop_gradient(bias)))
     found = _finding(start.form, fit, start.repairs)
     if not affordable:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.lapack import lower_inverse, triangularise
-from .._runtime.loops import only_if, pick
+from .._runtime.loops import only_if, pick, repeat
 from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program
 from .least_squares import Factor, Subset, refit
@@ -77,6 +78,41 @@ def _apart(
     return Reduced(factor, count, 0 * ones, zeros)
 
 
+def _together(selection: Selection, free: Array, width: int) -> Selection:
+    """The selection for the one regression."""
+    lasts = free, free, xp.zeros(len(free), selection.rules.cost.dtype)
+    flat = lambda by_term, last: widened(xp.concatenate([by_term.ravel(), last]), width)
+    rules = Rules(*map(flat, selection.rules, lasts))
+    return selection._replace(rules=rules, by_evidence=xp.ones(1, bool), thorough=True)
+
+
+def next_best(
+    reduced: Reduced, current: Array, support: Array, free: Array, selection: Selection
+) -> tuple[Bool[Array, "equations terms"], Float[Array, ""]]:
+    """The best law that lacks one of the terms in `support`, and how much worse it scores."""
+    width, terms = len(reduced.column_noise), xp.int32(support.shape[1])
+    together = _together(selection._replace(search=BestSubset()), free, width)
+    rules, start = together.rules, widened(current, width)
+    chosen, index = widened(support.ravel(), width) | rules.required, xp.arange(width)
+
+    def without(carry: tuple) -> tuple:
+        """The first round bars nothing, and so scores the chosen law."""
+        first, waiting, reference, closest = carry
+        barred = (index == waiting.argmax()) & ~first
+        own = together._replace(rules=rules._replace(allowed=rules.allowed & ~barred))
+        found = _descend(reduced, start, chosen & ~barred, own, terms)
+        kept, score = on_host((found.subset.support, found.score))
+        closest = pick(
+            ~first & (score - reference < closest[1]), (kept, score - reference), closest
+        )
+        return first & False, waiting & ~barred, xp.where(first, score, reference), closest
+
+    far = xp.full((), np.inf, current.dtype)
+    carry = xp.asarray(True), chosen & ~rules.required, far, (chosen, far)
+    kept, rise = repeat(without, lambda carry: carry[1].any(), carry, width + 1)[3]
+    return kept[: support.size].reshape(support.shape), rise
+
+
 def solve_coupled(
     reduced: Reduced,
     rows: Rows | None,
@@ -95,11 +131,7 @@ def solve_coupled(
     selection = stop_gradient(selection._replace(search=selection.search if held else BestSubset()))
     rules, own_width, own = selection.rules, (width - len(free)) // equations, xp.int32(terms)
     flat = lambda by_term, last: widened(xp.concatenate([by_term.ravel(), last]), width)
-    together = selection._replace(
-        rules=Rules(*map(flat, rules, (free, free, xp.zeros(len(free), current.dtype)))),
-        by_evidence=xp.ones(1, bool),
-        thorough=True,
-    )
+    together = _together(selection, free, width)
     start = widened(stop_gradient(current), width)
     from_support = lambda support: _descend(
         reduced, start, flat(rules.enforce(support), free), together, own
@@ -122,7 +154,7 @@ def solve_coupled(
 
     if not held:
         best = only_if(selection.thorough, searched_afresh, best)
-    (subset, _, rivals), factor, count = on_host((best, reduced.factor, reduced.independent))
+    (subset, _, rivals), (factor, count, floor, _) = on_host((best, reduced))
     coefficients = subset.coefficients * factor.units[0]
     if rows is not None:
         subsets = jax.tree.map(lambda leaf: leaf[None], subset)
@@ -131,7 +163,9 @@ def solve_coupled(
         ]
     # The residual checks the assumed variances, as far as it has rows to spare.
     spare = xp.maximum(count - subset.support.sum(), 0)
-    dispersion = (factor.target_norms[0] ** 2 * subset.rss + _PRIOR_ROWS) / (spare + _PRIOR_ROWS)
+    dispersion = (
+        xp.maximum(factor.target_norms[0] ** 2 * subset.rss, floor[0] ** 2) + _PRIOR_ROWS
+    ) / (spare + _PRIOR_ROWS)
     errors = xp.sqrt(subset.variances * dispersion) / factor.column_norms
     cut = lambda each: each[: len(current)]
     return Solution(

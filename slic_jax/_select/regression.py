@@ -16,7 +16,7 @@ from .._runtime.programs import program
 from .criteria import Criterion
 from .least_squares import Factor, refit, tolerance
 from .moves import Rivals, Standing
-from .result import RELATIONS_KEPT, Fit
+from .result import RELATIONS_KEPT, Fit, RunnerUp
 from .score import Rules, Score
 from .search import AbstractSearch
 
@@ -152,6 +152,7 @@ def regress(rows_at: RowsAt, parameters: Array, selection: Selection) -> Fit:
         rows=count,
         path=path[:, : terms + 1].T,
         rivals=Rivals(*map(by_term, rivals)),
+        runner_up=RunnerUp.none(by_term(coefficients)),
         lookalike=likeness.argmax(axis=2).astype(np.int32).T,
         likeness=likeness.max(axis=2).T,
         relations=_relations(combinations, remainder, noise[:terms]),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from .._runtime.loops import pick
 from .._runtime.modes import xp
 from .moves import Rivals
 
@@ -18,6 +19,18 @@ class Fault(enum.IntEnum):
     MISSING_TERM = 1
     CORRELATED = 2
     UNSETTLED = 3
+
+
+class RunnerUp(NamedTuple):
+    """The best law that was tried, other than the chosen one, at any distance from it."""
+
+    support: Bool[Array, "terms equations"]
+    rise: Float[Array, ""]
+    """How much worse it scores; infinite if there is none."""
+
+    @staticmethod
+    def none(like: Float[Array, "terms equations"]) -> "RunnerUp":
+        return RunnerUp(xp.zeros(like.shape, bool), xp.full((), np.inf, like.dtype))
 
 
 class Fit(NamedTuple):
@@ -37,6 +50,7 @@ class Fit(NamedTuple):
     path: Float[Array, "terms+1 equations"]
     """The best score found at each number of terms."""
     rivals: Rivals
+    runner_up: RunnerUp
     lookalike: Int[Array, "terms equations"]
     """For each chosen term, the candidate most like it once the other terms are accounted for."""
     likeness: Float[Array, "terms equations"]
@@ -63,6 +77,7 @@ class Fit(NamedTuple):
             rivals=Rivals(by_term, by_term, index), lookalike=index, likeness=by_term,
             relations=zeros(RELATIONS_KEPT, terms), parameters=parameters,
             parameter_errors=0 * parameters, twins=np.nan * parameters, faults=index[0],
+            runner_up=RunnerUp.none(by_term),
         )  # fmt: skip
 
     @property
@@ -71,6 +86,12 @@ class Fit(NamedTuple):
 
     def replace(self, **changes: Any) -> "Fit":
         return self._replace(**changes)
+
+    def rivalled(self, support: Bool[Array, "equations terms"], rise: ArrayLike) -> "Fit":
+        """With this law as the runner-up, if it is another and is the closest yet."""
+        rise = xp.abs(xp.asarray(rise, self.rows.dtype))
+        closer = (support != self.support).any() & (rise < self.runner_up.rise)
+        return self.replace(runner_up=pick(closer, RunnerUp(support.T, rise), self.runner_up))
 
     def in_units(self, units: Float[Array, "terms equations"]) -> "Fit":
         """Multiply the coefficients and their errors by positive `units`."""

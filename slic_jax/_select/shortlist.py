@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._numerics.arrays import divide, inner_products
 from .._runtime.modes import Mode, mode, stop_gradient, xp
 from .._terms.basis import Basis
-from .coupled import solve_coupled
+from .coupled import next_best, solve_coupled
 from .moves import Rivals
 from .prior import Task
 from .regression import Reduced, Rows, Selection
@@ -152,6 +152,17 @@ class Candidates:
         )
         movement = divide(xp.abs(change), solution.errors).max()
         return Step(law, fit, change, movement, solution.dual)
+
+    def rivalled(self, fit: Fit, law: Law, columns: Columns, selection: Selection) -> Fit:
+        """`fit` with its runner-up on columns that were made at `law`."""
+        rules = Rules(*map(self.shortlist.listed, selection.rules))
+        current = xp.concatenate([law.coefficients.ravel(), 0 * law.parameters])
+        support = self.shortlist.listed(fit.support) & rules.allowed
+        free = xp.isfinite(self.start.parameter_errors)
+        other, rise = next_best(
+            columns.reduced, current, support, free, selection._replace(rules=rules)
+        )
+        return fit.rivalled(self.shortlist.spread(other) | (self.fixed != 0), rise)
 
     def reads(self, support: Bool[Array, "states terms"], order: int) -> Array:
         """Element [i, j] is whether state i is in equation j."""
