@@ -5,8 +5,8 @@ import jax
 import pytest
 from hypothesis import settings
 
-# Compiling is nearly all of the tests' time, and these flags more than halve it.
-flags = "--xla_backend_optimization_level=1"
+# Compiling is nearly all of the tests' time. These flags halve it for what the tests `jit`.
+flags = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
 if jax.__version__.startswith("0.10."):
     flags += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", flags)

@@ -55,7 +55,9 @@ class _Try(enum.IntEnum):
     GIVEN = 0
     """From the law that was given."""
     EMPTY = 1
-    """From no law and the readings themselves, in case that was a trap."""
+    """From no law and the readings themselves, in case that was a trap, or what looked like
+    spikes are the system's own pulses.
+    """
     COLOURED = 2
     """From the best so far, with noise in the readings that has a memory."""
 
@@ -119,7 +121,7 @@ class _Search:
 
     def start(self, kind: Array, best: _Attempt) -> Start:
         given, (values, weights) = self.candidates.start, on_host(self.readings[1:3])
-        taken = xp.where((weights > 0) & ~self.judgement.outliers, values, self.path[: len(values)])
+        taken = xp.where(weights > 0, values, self.path[: len(values)])
         starts = (
             (given, self.path, self.judgement),
             (
@@ -127,7 +129,9 @@ class _Search:
                     coefficients=self.candidates.fixed.T, adequate=given.adequate & False
                 ),
                 xp.concatenate([taken, self.path[len(values) :]]),
-                self.judgement._replace(causal=~self.judgement.causal),
+                self.judgement._replace(
+                    outliers=self.judgement.outliers & False, causal=~self.judgement.causal
+                ),
             ),
             (best.fit, on_host(best.state.path), best.judgement),
         )

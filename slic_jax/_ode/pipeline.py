@@ -1,6 +1,6 @@
 """The stages of an ODE's discovery, for one record or for a stack of replicates."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from .._noise.adequacy import NEGLIGIBLE
 from .._noise.levels import Noise
 from .._numerics.arrays import root
 from .._numerics.joins import Join
-from .._runtime.loops import only_if, pick
+from .._runtime.loops import only_if
 from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
 from .._select.prior import Task
@@ -41,17 +41,17 @@ class _Start(NamedTuple):
 
 @staged(static=("order", "paper"))
 def prepare(
-    record: Record, order: int, paper: bool, half_width: Array | None = None, despike: Any = True
+    record: Record, order: int, paper: bool, half_width: Array | None = None
 ) -> tuple[Record, Repairs, WeakForm]:
     """All that does not depend on the terms."""
-    record, repairs = mend(record, despike)
+    record, repairs = mend(record)
     clock = Clock.of(on_host(record.steps), order)
     return record, on_host(repairs), WeakForm.of(record, clock, paper, half_width)
 
 
 @staged(static=("order", "paper"))
-def _start(record: Record, task: Task, order: int, paper: bool, despike: Any = True) -> _Start:
-    mended, repairs, form = prepare(record, order, paper, None, despike)
+def _start(record: Record, task: Task, order: int, paper: bool) -> _Start:
+    mended, repairs, form = prepare(record, order, paper)
     return _Start(mended, repairs, form, form.fit(task))
 
 
@@ -97,13 +97,6 @@ def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery
     if method != "auto":
         fit = start.form.judge(start.fit, task.basis)
         return Discovery(_finding(start.form, fit, start.repairs), start.form.scales)
-
-    def with_pulses(despiked: _Start) -> _Start:
-        """What looks like spikes may be the system's own pulses, and then a law needs them."""
-        whole = _start(record, task, order, False, False)
-        return pick(whole.fit.unexplained.sum() < despiked.fit.unexplained.sum(), whole, despiked)
-
-    start = only_if(start.repairs.spikes > 0, with_pulses, start)
     return Discovery(_default(record, start, task, order), start.form.scales)
 
 
