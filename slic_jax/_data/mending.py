@@ -57,8 +57,8 @@ def clipping(record: Record) -> Int[Array, "states n"]:
     top = lambda flags: jnp.max(x, axis=-1, keepdims=True, where=flags, initial=-jnp.inf)
     extreme = used & (x == (limit := top(used)))
     ties, runners_up = count(extreme), count(used & (x == top(used & ~extreme)))
-    # Counts pile up at zero, and are exact there.
-    counts = (limit == 0) & (runners_up > 2)
+    # Counts pile up at zero, and are exact there. So are a few zeros in a short record.
+    counts = (limit == 0) & ((runners_up > 2) | (ties < _PILE**2))
     piled = (ties > _PILE * runners_up) & ~counts & (count(used) > 1.25 * ties.sum(axis=0))
     upper, lower = (extreme & piled).astype(jnp.int8)
     return upper - lower

@@ -99,7 +99,7 @@ def _repairs(readings: Readings, judgement: Judgement, start: Repairs) -> Repair
     alone = cut & shifts(cut, range(-1, 0))[0]
     gaps = cut & ~alone & ~shifts(cut, range(1, 2))[0]
     found = Repairs.of(spikes=judgement.outliers, dropped=alone, gaps=gaps)
-    return found._replace(clipped=start.clipped)
+    return found._replace(filled=start.filled, clipped=start.clipped)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +116,7 @@ class _Search:
         unused = (np.arange(len(Kind))[:, None] == Kind.COLOURED) & ~coloured
         levels = xp.where(unused, 1e-12 * self.levels, self.levels)
         levels = levels[: Kind.COLOURED] if mode() is Mode.HOST and not coloured else levels
-        noise, law = Learnt.guessed(levels, self.readings.values.size), self.candidates.law_of(fit)
+        noise, law = Learnt.guessed(levels), self.candidates.law_of(fit)
         return FilterState(path, 0 * path, law, noise, xp.int32(4), (path, law), fit, noise.gain)
 
     def start(self, kind: Array, best: _Attempt) -> Start:
@@ -159,7 +159,7 @@ class _Search:
         score = end.score + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
         score = xp.where((colour < _MOST_COLOURED).all() & xp.isfinite(score), score, np.inf)
         found = _Attempt(
-            end.fit.replace(rivals=rivals), end.state, end.levels, score.astype(end.score.dtype),
+            end.fit.replace(rivals=rivals, rows=xp.where(kept.any(), criterions.rows, end.fit.rows)), end.state, end.levels, score.astype(end.score.dtype),
             end.firm & end.fit.adequate.all(), end.strained,
         )  # fmt: skip
         best, other = pick(found.score < best.score, (found, best), (best, found))

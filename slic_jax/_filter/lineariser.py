@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
-from .._numerics.arrays import fixed_signs, inner_products, root, shifts
+from .._numerics.arrays import fixed_signs, root, shifts
 from .._numerics.kalman import Estimates, Gains
 from .._runtime.loops import pick
 from .._runtime.modes import on_host, xp
@@ -64,17 +64,14 @@ class Whitened(NamedTuple):
 
 
 @program(static=("count", "width"))
-def _whitened(model: Linearised, noise: Learnt, count: int, width: int) -> Whitened:
+def _whitened(model: Linearised, levels: Array, count: int, width: int) -> Whitened:
     """`count` of the step's effects are columns."""
-    levels = noise.levels
     space, step, spread = model.state_space(levels), model.step, model.readings.spread
     gains = space.gains()
     forcing = jnp.concatenate([-step.effects, step.miss[:, None]], axis=1).transpose(2, 0, 1)
     last = jnp.arange(forcing.shape[-1]) == forcing.shape[-1] - 1
     errors = space.innovations(gains, model.residuals[..., None] * last, forcing)
     white = (errors * jax.lax.rsqrt(gains.variances)[..., None]).reshape(-1, len(last)).T
-    # A term must also explain what a change of the noise could not, and its error allows for that.
-    white -= ~last[:, None] * (inner_products(white, noise.mimicked) @ noise.mimicked)
     # A run's first readings only fix where it starts.
     informative = model.exact & step.linked[:, None]
     rows = jnp.sum(informative, dtype=white.dtype)
@@ -133,7 +130,7 @@ class FilterLineariser(AbstractLineariser):
         if self.learnt is not None:
             noise = on_host(learn(model, noise.levels, self.learnt))
         count = state.law.coefficients.size + len(state.law.parameters)
-        white = _whitened(model, noise, count, candidates.width)
+        white = _whitened(model, noise.levels, count, candidates.width)
         return (model, noise, white), on_host(white.weighing)
 
     def solve(
@@ -161,9 +158,13 @@ class FilterLineariser(AbstractLineariser):
                 white.columns.reduced.independent,
             )
         )
+        # The allowance is not renewed with each step, or the fit could drift away by degrees.
+        raised = xp.maximum(chi_squared - norm**2, 0)
+        ceiling = log_det + norm**2 + _OVERSHOOT * count + 10
+        ceiling = raised + xp.minimum(ceiling, xp.where(same, state.ceiling, np.inf))
         after = FilterState(
             path, blur, law, noise, xp.maximum(substeps, (state.substeps + 1) // 2),
-            (state.path, state.law), fit, log_det + xp.maximum(norm**2, chi_squared) + _OVERSHOOT * count + 10,
+            (state.path, state.law), fit, ceiling,
         )  # fmt: skip
         # A step that was integrated far too coarsely is worked out again.
         again = (substeps > 2 * state.substeps) & ~xp.isfinite(state.ceiling)
@@ -175,7 +176,10 @@ class FilterLineariser(AbstractLineariser):
             deviance=xp.where(again, log_det, state.ceiling),
         )
         advance = report._replace(
-            fit=fit.replace(adequate=(movement < _STILL_MOVING) & xp.ones_like(fit.adequate)),
+            fit=fit.replace(
+                adequate=xp.full(len(fit.adequate), movement < _STILL_MOVING),
+                rows=count / len(fit.adequate),
+            ),
             levels=judgement,
             steady=same & calm & (movement < _SETTLED),
             deviance=log_det + chi_squared,

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float
 from .._noise.adequacy import NEGLIGIBLE, SIGNIFICANCE
 from .._numerics.arrays import divide, epsilon, quantised, root, shifts, total
 from .._numerics.kalman import StateSpace
-from .._numerics.lapack import cholesky, lower_inverse
 from .._runtime.modes import xp
 from .._runtime.programs import program
 from .readings import Readings
@@ -140,13 +139,10 @@ class Learnt(NamedTuple):
     """How many of the innovations each kind accounts for."""
     gain: Float[Array, ""]
     """What the last round promised to take off the deviance."""
-    mimicked: Float[Array, "levels rows"]
-    """Of the innovations, learning the noise again would undo the part `mimicked.T @ mimicked`."""
 
     @staticmethod
-    def guessed(levels: Levels, rows: int) -> "Learnt":
-        zeros = xp.zeros((levels.size, rows), levels.dtype)
-        return Learnt(levels, 0 * levels, 0 * levels, zeros[0, 0] + np.inf, zeros)
+    def guessed(levels: Levels) -> "Learnt":
+        return Learnt(levels, 0 * levels, 0 * levels, xp.full((), np.inf, levels.dtype))
 
     @property
     def evident(self) -> Bool[Array, "kinds states"]:
@@ -196,10 +192,7 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
         moved = quantised(levels * (1 + change.reshape(shape)), _RUNGS_PER_OCTAVE)
         gain *= jnp.any(moved != levels)
         found = significance.reshape(shape), jnp.sum(by_log, axis=0).reshape(shape)
-        active = divide(free * (significance > SIGNIFICANCE), significance)
-        inner = active[:, None] * curvature * active / 2 + 1e-3 * jnp.diag(ones)
-        mimicked = lower_inverse(cholesky(inner)) @ (active * by_error).T
-        return Learnt(jnp.where(gain > 0.1, moved, levels), *found, gain, mimicked), carry[1] + 1
+        return Learnt(jnp.where(gain > 0.1, moved, levels), *found, gain), carry[1] + 1
 
-    first = Learnt.guessed(levels, model.exact.size), 0
+    first = Learnt.guessed(levels), 0
     return jax.lax.while_loop(lambda c: (c[0].gain > 1) & (c[1] < _ROUNDS), scored, first)[0]

@@ -76,8 +76,9 @@ class Readings(NamedTuple):
         unknown = jnp.any(jnp.isnan(record.values[states:]), axis=0)
         undriven = doubted & (unknown | shifts(unknown, range(1, 2))[0])
         steps = jnp.where(undriven, 0, record.spans / time_unit)
-        # Behind a clipped sensor the signal went on, and the other cells still say where.
-        doubted &= ~jnp.any(jnp.stack(shifts(clipped, range(2))) != 0, axis=(0, 1))
+        spikes = (record.values != mended.values)[:states] & (weights > 0) & (clipped == 0)
+        # Behind a spike or a clipped sensor the signal went on, so those make no gap.
+        doubted &= ~jnp.any(jnp.stack(shifts(spikes | (clipped != 0), range(2))), axis=(0, 1))
         landings = jax.lax.cummin(jnp.where(doubted, index[-1], index), reverse=True)
         lengths = jax.ops.segment_sum(steps * doubted, landings, len(index))
         mean = lambda x: divide(jnp.sum(x * (weights > 0), axis=1), jnp.sum(weights > 0, axis=1))
@@ -102,9 +103,4 @@ class Readings(NamedTuple):
             time_unit=time_unit,
             units=path.units,
         )
-        changed = record.values[:states] != mended.values[:states]
-        return (
-            readings,
-            path.variables[: dynamics.order * states],
-            changed & (weights > 0) & (clipped == 0),
-        )
+        return readings, path.variables[: dynamics.order * states], spikes
