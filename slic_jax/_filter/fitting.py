@@ -22,7 +22,7 @@ from .._runtime.modes import Mode, mode, on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
 from .._select.moves import Rivals
 from .._select.prior import Task
-from .._select.result import Fit
+from .._select.result import Fault, Fit
 from .._select.shortlist import Candidates
 from .lineariser import FilterLineariser, FilterState
 from .noise import Kind, Learnt
@@ -31,6 +31,8 @@ from .review import Judgement
 
 # Bounds on samples × size² and on samples × size⁴, which keep a step to a few seconds.
 _MOST_NUMBERS, _MOST_WORK = 1.3e6, 4e8
+# A longer record gives a sound start, and a second one would double a long wait.
+_MOST_NUMBERS_AFRESH = 1e5
 # A gap is tried if the signal turns through no more than this many radians in it.
 _LONGEST_BRIDGE = 4.0
 # The factor on the charges while a doubtful start is left. Set on the stochastic suite.
@@ -87,7 +89,7 @@ def _first_guesses(readings: Readings, path: Array, spikes: Array) -> tuple[Arra
     white = jnp.maximum(scatter, 1e-3 * readings.spread)
     # Loose at first, since levels fall more safely than they rise.
     process = 0.1 * readings.spread * readings.frequency ** (2 * readings.dynamics.order - 1)
-    levels = jnp.stack([white, 1e-4 * white, 1e-4 * white, process, white, 0 * white + 3])
+    levels = jnp.stack([white, 1e-4 * white, 1e-4 * white, process, 10 * white, 0 * white + 5])
     resting = jnp.sum(linked & (inputs[0] == inputs[-1]), axis=1) > jnp.sum(linked) / 3
     joins = jnp.where(resting, Join.HELD, Join.STRAIGHT).astype(jnp.int32)
     return jax.lax.stop_gradient(levels), Judgement(spikes, linked, joins, jnp.array(False))
@@ -108,13 +110,15 @@ class _Search:
     candidates: Candidates
     task: Task
     criterions: Fit
+    stands: Bool[Array, ""]
     path: Float[Array, "size n"]
     levels: Float[Array, "kinds states"]
     judgement: Judgement
 
     def state(self, fit: Fit, path: Array, coloured: Array) -> FilterState:
-        unused = (np.arange(len(Kind))[:, None] == Kind.COLOURED) & ~coloured
-        levels = xp.where(unused, 1e-12 * self.levels, self.levels)
+        # The two can mimic each other, so the one that is on trial starts with all of the noise.
+        unused = np.arange(len(Kind))[:, None] == xp.where(coloured, Kind.PROCESS, Kind.COLOURED)
+        levels = xp.where(unused, 1e-9 * self.levels, self.levels)
         levels = levels[: Kind.COLOURED] if mode() is Mode.HOST and not coloured else levels
         noise, law = Learnt.guessed(levels), self.candidates.law_of(fit)
         return FilterState(path, 0 * path, law, noise, xp.int32(4), (path, law), fit, noise.gain)
@@ -133,7 +137,11 @@ class _Search:
                     outliers=self.judgement.outliers & False, causal=~self.judgement.causal
                 ),
             ),
-            (best.fit, on_host(best.state.path), best.judgement),
+            (
+                best.fit,
+                on_host(best.state.path),
+                best.judgement._replace(causal=self.judgement.causal),
+            ),
         )
         fit, path, judgement = pick(
             kind == _Try.GIVEN, starts[0], pick(kind == _Try.EMPTY, *starts[1:])
@@ -142,6 +150,7 @@ class _Search:
         return Start(
             self.state(fit, path, kind == _Try.COLOURED), fit, judgement,
             fallback=self.criterions.support & self.task.prior.allowed,
+            falls_back=~self.stands,
             caution=xp.where(trusted, 1, _GENEROSITY),
         )  # fmt: skip
 
@@ -165,7 +174,14 @@ class _Search:
         best, other = pick(found.score < best.score, (found, best), (best, found))
         best = best._replace(fit=best.fit.rivalled(other.fit.support, other.score - best.score))
         afresh = ~best.firm & self.candidates.start.support.any() & (kind < _Try.EMPTY)
-        tinted = best.strained & (self.judgement.linked.sum() >= _FEWEST_FOR_COLOUR) & ~coloured
+        afresh &= self.path.size * len(self.path) <= _MOST_NUMBERS_AFRESH
+        lacking = (~best.fit.adequate & (best.fit.faults == Fault.MISSING_TERM)).any()
+        tinted = (
+            best.strained
+            & ~lacking
+            & (self.judgement.linked.sum() >= _FEWEST_FOR_COLOUR)
+            & ~coloured
+        )
         return best, xp.select([afresh, tinted], [_Try.EMPTY, _Try.COLOURED], len(_Try)).astype(
             np.int32
         )
@@ -187,16 +203,27 @@ def _reported(noise: Learnt, units: Array, rate_units: Array, time_unit: Array) 
 
 @staged
 def refit(
-    readings: Readings, path: Array, spikes: Array, task: Task, criterions: Fit, start: Finding
+    readings: Readings,
+    path: Array,
+    spikes: Array,
+    task: Task,
+    criterions: Fit,
+    start: Finding,
+    stands: Bool[Array, ""],
 ) -> Finding:
-    """Improve on `start`. `criterions` is the fit to fall back on for a systematic misfit."""
+    """Improve on `start`. `criterions` is the fit to fall back on for a systematic misfit.
+
+    A start that `stands` is kept in that case. Forecasts of one step say little of a slow misfit.
+    """
     states, order = len(readings.values), readings.dynamics.order
     units, time_unit = on_host((readings.units, readings.time_unit))
     units, rate_units = units[:states], units[:states] / time_unit**order
     candidates = Candidates.of(task, start.fit, rate_units)
     task = task.only_dropping(criterions.unexplained < NEGLIGIBLE, criterions)
     guesses = on_host((path, *_first_guesses(readings, path, spikes)))
-    best = without_derivative(_Search(readings, candidates, task, criterions, *guesses).best)
+    best = without_derivative(
+        _Search(readings, candidates, task, criterions, stands, *guesses).best
+    )
     frozen = FilterLineariser(readings, candidates, None)
     fit = at_fixed_point(best.fit, frozen, task, best.state, best.judgement)
     # The steps between samples are worked out to about this accuracy.
@@ -207,5 +234,9 @@ def refit(
         stop_gradient(_reported(best.state.noise, units, rate_units, time_unit)),
         best.judgement.joins,
     )
-    failed = start._replace(fit=judged(start.fit, xp.zeros(states, bool)))
-    return pick(xp.isfinite(best.score) & xp.isfinite(fit.coefficients).all(), found, failed)
+    sound = xp.isfinite(best.score) & xp.isfinite(fit.coefficients).all()
+    same = (start.fit.support == fit.support).all(axis=1)
+    kept = judged(
+        start.fit.replace(faults=fit.faults * (sound & ~fit.adequate)), sound & same & fit.adequate
+    )
+    return pick(sound & (fit.adequate.all() | ~stands), found, start._replace(fit=kept))

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
+from .._noise.adequacy import NEGLIGIBLE
 from .._numerics.arrays import fixed_signs, root, shifts
 from .._numerics.kalman import Estimates, Gains
 from .._runtime.loops import pick
@@ -60,12 +61,13 @@ class Whitened(NamedTuple):
     rejoined: Float[Array, "joins*inputs rows"]
     """What each other way of joining each input would take off the residual."""
     log_det: Float[Array, ""]
+    chi_squared: Float[Array, ""]
     weighing: Weighing
 
 
-@program(static=("count", "width"))
-def _whitened(model: Linearised, levels: Array, count: int, width: int) -> Whitened:
-    """`count` of the step's effects are columns."""
+@program(static=("width",))
+def _whitened(model: Linearised, levels: Array, law: Law, width: int) -> Whitened:
+    count = law.coefficients.size + len(law.parameters)
     space, step, spread = model.state_space(levels), model.step, model.readings.spread
     gains = space.gains()
     forcing = jnp.concatenate([-step.effects, step.miss[:, None]], axis=1).transpose(2, 0, 1)
@@ -76,14 +78,21 @@ def _whitened(model: Linearised, levels: Array, count: int, width: int) -> White
     informative = model.exact & step.linked[:, None]
     rows = jnp.sum(informative, dtype=white.dtype)
     precision = jnp.sum(informative / jax.lax.stop_gradient(gains.variances), axis=0)
-    floor = jnp.sqrt(precision @ model.floors(levels)[Kind.WHITE])
-    reduced = Reduced.of(Rows(white[:count], white[-1:], rows, floor), width=width)
+    # Noise below its floor leaves too small a χ². One more row makes that up, so that the
+    # solver's error, which is all that remains, is not magnified into evidence.
+    chi_squared = jnp.sum(white[-1] ** 2)
+    lacking = root(precision @ model.floors(levels)[Kind.WHITE] - chi_squared)
+    padded = jnp.concatenate([white, lacking * last[:, None]], axis=1)
+    reduced = Reduced.of(Rows(padded[:count], padded[-1:], rows), width=width)
+    by_term = white[: law.coefficients.size].reshape(*law.coefficients.shape, -1)
+    inexact = jnp.sum((NEGLIGIBLE * jnp.vecmat(law.coefficients, by_term)) ** 2, axis=1)
     return Whitened(
         gains,
         Columns(white[:count], white[-1:], reduced),
         white[count:-1],
         jnp.sum(model.exact * jnp.log(gains.variances)),
-        Weighing(rows / len(spread), jnp.mean(precision * spread)),
+        chi_squared,
+        Weighing(rows / len(spread), jnp.mean(precision * spread), inexact=inexact),
     )
 
 
@@ -111,7 +120,7 @@ def _moved(
 
 @dataclasses.dataclass(frozen=True)
 class FilterLineariser(AbstractLineariser):
-    patience: ClassVar[int] = 15
+    patience: ClassVar[int] = 12
     converges: ClassVar[bool] = True
 
     readings: Readings
@@ -129,8 +138,7 @@ class FilterLineariser(AbstractLineariser):
         # Learnt before the step, the noise is as large as the law's misfit, which damps the step.
         if self.learnt is not None:
             noise = on_host(learn(model, noise.levels, self.learnt))
-        count = state.law.coefficients.size + len(state.law.parameters)
-        white = _whitened(model, noise.levels, count, candidates.width)
+        white = _whitened(model, noise.levels, state.law, candidates.width)
         return (model, noise, white), on_host(white.weighing)
 
     def solve(
@@ -151,16 +159,10 @@ class FilterLineariser(AbstractLineariser):
         judgement = judgement._replace(causal=(noise.significance[Kind.PROCESS] > DOUBT).any())
         same = xp.stack([xp.all(a == b) for a, b in zip(judgement, levels)]).all()
         calm = (noise.gain < 1) & (substeps <= state.substeps)
-        log_det, norm, count = on_host(
-            (
-                white.log_det,
-                white.columns.reduced.factor.target_norms[0],
-                white.columns.reduced.independent,
-            )
-        )
+        log_det, before, count = on_host((*white[3:5], white.columns.reduced.independent))
         # The allowance is not renewed with each step, or the fit could drift away by degrees.
-        raised = xp.maximum(chi_squared - norm**2, 0)
-        ceiling = log_det + norm**2 + _OVERSHOOT * count + 10
+        raised = xp.maximum(chi_squared - before, 0)
+        ceiling = log_det + before + _OVERSHOOT * count + 10
         ceiling = raised + xp.minimum(ceiling, xp.where(same, state.ceiling, np.inf))
         after = FilterState(
             path, blur, law, noise, xp.maximum(substeps, (state.substeps + 1) // 2),
@@ -187,9 +189,7 @@ class FilterLineariser(AbstractLineariser):
             contestable=xp.full(len(fit.adequate), ~judgement.causal),
             reads=self.candidates.reads(fit.support, self.readings.dynamics.order),
         )
-        return pick(
-            (log_det + norm**2 <= state.ceiling) & ~again, (after, advance), (back, retreat)
-        )
+        return pick((log_det + before <= state.ceiling) & ~again, (after, advance), (back, retreat))
 
     def examined(
         self, state: FilterState, rows: tuple, selection: Selection, report: Report

@@ -120,6 +120,9 @@ class Linearised(NamedTuple):
         least = max(NEGLIGIBLE**2, 100 * epsilon(levels)) * readings.spread
         slack = _LEAST_SHARE * jnp.maximum(total(levels[:3]), least)
         process = slack * readings.frequency ** (2 * readings.dynamics.order)
+        if readings.dynamics.discrete:
+            # Where a map folds, its curvature is all that passes on a state's uncertainty.
+            process += jnp.sum(total(levels[:3]) / readings.spread) ** 2 * readings.spread
         return jnp.stack([least, slack, slack, process, slack, 0 * slack + 0.2][: len(levels)])
 
 
@@ -184,13 +187,12 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
             return change.at[j].set(movable[j] * jnp.clip(best, lowest[j], most[j] - 1))
 
         change = jax.lax.fori_loop(0, _SWEEPS * len(ones), improve, 0 * ones)
-        gain = jnp.abs(slope @ change + change @ curvature @ change / 2)
         # Far too little noise makes the curvature misleading, and then all of it grows alike.
         excess = divide(jnp.sum(white**2), jnp.sum(scale > 0))
         change = jnp.where(excess > 4, (kinds != Kind.MEMORY) * (excess - 1), change)
-        gain = jnp.where(excess > 4, excess * len(white), gain)
         moved = quantised(levels * (1 + change.reshape(shape)), _RUNGS_PER_OCTAVE)
-        gain *= jnp.any(moved != levels)
+        change = (moved / levels - 1).ravel()
+        gain = jnp.abs(slope @ change + change @ curvature @ change / 2)
         found = significance.reshape(shape), jnp.sum(by_log, axis=0).reshape(shape)
         return Learnt(jnp.where(gain > 0.1, moved, levels), *found, gain), carry[1] + 1
 

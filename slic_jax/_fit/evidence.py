@@ -37,10 +37,14 @@ def charges(
     goes as one over the root of the information. A residual that may be systematic is not what a χ²
     assumes, so the criterion's charge is added in proportion.
     """
-    rows, information, dispersion, systematic = (
+    rows, information, dispersion, systematic, inexact = (
         xp.asarray(each, odds.dtype) for each in stop_gradient(weighing)
     )
     size = xp.clip(start.sum(axis=1, keepdims=True), 1, 3).astype(odds.dtype)
     criterions = on_host(charge_for_term(criterion, size, rows))
     evidence = dispersion * (odds + log(quantised(1 + information / _INFORMATION_SCALE)))
-    return xp.minimum(evidence, criterions) + systematic.reshape(-1, 1) * criterions
+    return (
+        xp.minimum(evidence, criterions)
+        + systematic.reshape(-1, 1) * criterions
+        + inexact.reshape(-1, 1)
+    )

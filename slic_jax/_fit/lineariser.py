@@ -21,6 +21,8 @@ class Weighing(NamedTuple):
     """The factor by which the rows may overstate a χ²."""
     systematic_share: ArrayLike = 0.0
     """For each equation, from zero if its residual is surely random to one if it surely is not."""
+    inexact: ArrayLike = 0.0
+    """For each equation, the χ² that the rows' own numerical error could save."""
 
 
 class Report(NamedTuple):

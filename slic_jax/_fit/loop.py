@@ -27,7 +27,7 @@ _PRESSED_STEPS = 2
 _PRESSURE = 4.0
 # SLIC asks a first term to halve the squared residual. Where it leaves more than that, it was
 # weighing noise and not a misfit, and is no fit to fall back on.
-_MOSTLY_NOISE = 0.5**0.5
+MOSTLY_NOISE = 0.5**0.5
 
 
 class Phase(enum.IntEnum):
@@ -58,6 +58,8 @@ class Start(NamedTuple):
     """The criterion's terms, if it chose them on better rows than the lineariser's."""
     held: ArrayLike = False
     """Whether the criterion decides from the start."""
+    falls_back: ArrayLike = True
+    """Whether a systematic misfit is refitted on the criterion's terms."""
     caution: ArrayLike = 1.0
     """The factor on all charges during the approach."""
 
@@ -166,7 +168,7 @@ class _Loop(NamedTuple):
         challenge = ~won & (p.challenges < _CHALLENGES) & weakly_supported.any()
         inadequate = p.inadequate | (~won & ~challenge & report.systematic)
         held = inadequate | (inadequate[:, None] & report.reads).any(axis=0)
-        held &= self.start.fit.unexplained < _MOSTLY_NOISE
+        held &= (self.start.fit.unexplained < MOSTLY_NOISE) & self.start.falls_back
         differs = held
         if (fallback := self.start.fallback) is not None:
             # Only a model clearly sparser than the criterion's stands.

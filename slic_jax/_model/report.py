@@ -176,7 +176,7 @@ def _lookalike_notes(
 
 def _move(alternative: Alternative) -> str:
     if not (alternative.dropped or alternative.added):
-        return f"a law of {listed(alternative.terms or ['no terms'])} alone"
+        return f"a law of {listed(alternative.terms)} alone" if alternative.terms else "no terms"
     if alternative.dropped and alternative.added:
         return f"{alternative.added} in place of {alternative.dropped}"
     return (

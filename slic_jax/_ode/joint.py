@@ -32,6 +32,8 @@ _RUNAWAY = 2.0
 
 class Refined(NamedTuple):
     fit: Fit
+    joint: Bool[Array, ""]
+    """False if `fit` is still the weak form's."""
     firm: Bool[Array, ""]
     """Whether the record bore out all that the joint fit assumes."""
 
@@ -59,7 +61,7 @@ def _refine(form: WeakForm, task: Task, stride: int, before: Refined) -> Refined
     overflowed = (chosen.sum(axis=1) > candidates.shortlist.terms.shape[1]).any()
     near = (joint.residual <= _RUNAWAY * weak.residual) | (joint.unexplained < NEGLIGIBLE)
     firm = joint.adequate.all() & end.firm & ~end.strained
-    return pick(joint.ok & near.all() & ~overflowed, Refined(joint, firm), before)
+    return pick(joint.ok & near.all() & ~overflowed, Refined(joint, joint.ok, firm), before)
 
 
 @staged(static=("last_resort",))
@@ -72,7 +74,7 @@ def refine(form: WeakForm, task: Task, weak: Fit, last_resort: bool) -> Refined:
     strides = {s: highest for s, (least, highest) in _STRIDES.items() if samples > least}
     if last_resort:
         strides = {min(_STRIDES): np.inf} | {s: f for s, f in strides.items() if s > min(_STRIDES)}
-    refined = Refined(judged(weak, xp.zeros_like(weak.adequate)), xp.asarray(False))
+    refined = Refined(judged(weak, xp.zeros_like(weak.adequate)), *xp.zeros(2, bool))
     for (stride, highest), lowest in zip(strides.items(), [*strides.values(), -1][1:]):
         wanted = weak.ok & (lowest < fastest) & (fastest <= highest)
         refined = only_if(wanted, functools.partial(_refine, form, task, stride), refined)

@@ -11,6 +11,7 @@ from .._data.mending import Repairs, inspect, mend
 from .._data.record import Record, Run, pack
 from .._filter.fitting import Finding, can_filter, refit
 from .._filter.readings import Dynamics, Readings
+from .._fit.loop import MOSTLY_NOISE
 from .._noise.adequacy import NEGLIGIBLE
 from .._noise.levels import Noise
 from .._numerics.arrays import root
@@ -63,19 +64,11 @@ def _finding(form: WeakForm, fit: Fit, repairs: Repairs) -> Finding:
     return Finding(fit, repairs, Noise(measurement, 0 * measurement), joins)
 
 
-def _filtered(record: Record, start: _Start, task: Task, order: int, found: Finding) -> Finding:
-    form = start.form
-    readings, path, spikes = Readings.of(
-        Dynamics(order), record, start.record, form.path, form.frame.clock.unit
-    )
-    return refit(readings, path, spikes, task, start.fit, found)
-
-
 def _default(record: Record, start: _Start, task: Task, order: int) -> Finding:
     """The quick joint fit stands if the record is as that assumes. Otherwise the filter decides."""
     states, samples = record.weights.shape
     affordable, exact = can_filter(order * states, samples), start.fit.unexplained < NEGLIGIBLE
-    fit, firm = refine(start.form, task, start.fit, not affordable)
+    fit, joint, firm = refine(start.form, task, start.fit, not affordable)
     # Without noise the residual is the error of a solver or a stencil, which does not average out.
     bias = start.fit.standard_errors * 2 * xp.sqrt(start.fit.rows) * exact * fit.support.T
     fit = fit.replace(standard_errors=xp.maximum(fit.standard_errors, stop_gradient(bias)))
@@ -86,9 +79,14 @@ def _default(record: Record, start: _Start, task: Task, order: int) -> Finding:
     driven = ((inputs[:, 1:] != inputs[:, :-1]) & linked).any()
     plain = firm & ~driven & ~xp.stack(start.repairs).any()
     settled = plain | (exact.all() & (start.repairs.spikes == 0))
-    return only_if(
-        fit.ok & ~settled, lambda found: _filtered(record, start, task, order, found), found
-    )
+    stands = joint & ~driven & (start.repairs.clipped == 0) & (fit.unexplained < MOSTLY_NOISE).all()
+
+    def filtered(found: Finding) -> Finding:
+        path, unit = start.form.path, start.form.frame.clock.unit
+        readings = Readings.of(Dynamics(order), record, start.record, path, unit)
+        return refit(*readings, task, start.fit, found, stands)
+
+    return only_if(fit.ok & ~settled, filtered, found)
 
 
 @staged(static=("order", "method"), rehearsed=False)

@@ -70,6 +70,8 @@ def fit_map(points: Points, record: Record, task: Task) -> Finding:
         mended, repairs = mend(record, False)
         one = np.ones((), record.steps.dtype)
         readings = Readings.of(Dynamics(1, discrete=True), record, mended, _path(mended), one)
-        return refit(*readings, task, start.fit, start._replace(repairs=on_host(repairs)))
+        return refit(
+            *readings, task, start.fit, start._replace(repairs=on_host(repairs)), xp.asarray(False)
+        )
 
     return only_if(start.fit.ok & ~start.fit.adequate.all(), refine, start)

@@ -154,7 +154,7 @@ def solve_coupled(
 
     if not held:
         best = only_if(selection.thorough, searched_afresh, best)
-    (subset, _, rivals), (factor, count, floor, _) = on_host((best, reduced))
+    (subset, _, rivals), factor, count = on_host((best, reduced.factor, reduced.independent))
     coefficients = subset.coefficients * factor.units[0]
     if rows is not None:
         subsets = jax.tree.map(lambda leaf: leaf[None], subset)
@@ -163,9 +163,7 @@ def solve_coupled(
         ]
     # The residual checks the assumed variances, as far as it has rows to spare.
     spare = xp.maximum(count - subset.support.sum(), 0)
-    dispersion = (
-        xp.maximum(factor.target_norms[0] ** 2 * subset.rss, floor[0] ** 2) + _PRIOR_ROWS
-    ) / (spare + _PRIOR_ROWS)
+    dispersion = (factor.target_norms[0] ** 2 * subset.rss + _PRIOR_ROWS) / (spare + _PRIOR_ROWS)
     errors = xp.sqrt(subset.variances * dispersion) / factor.column_norms
     cut = lambda each: each[: len(current)]
     return Solution(
