@@ -125,7 +125,8 @@ def main() -> None:
         exact, adequate, covered, off, _ = np.nanmean(np.array(rows, float), axis=0)
         print(
             f"| {name} | {exact:.0%} | {adequate:.0%} | {covered:.0%} | "
-            f"{'off by' if amplitude else 'reported in'} {off:.0%} | {min(r[-1] for r in rows):.2f} |",
+            f"{'off by' if amplitude else 'reported in'} {off:.0%} | "
+            f"{np.median([row[-1] for row in rows]):.2f} |",
             flush=True,
         )
 

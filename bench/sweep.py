@@ -2,8 +2,8 @@
 
 python bench/sweep.py [--records 1000] [--first 0] [--states 1 2 3] [--verbose]
 
-A fit is confidently wrong if it is adequate, no note points at its fault, and it holds a false term,
-lacks one that a fit to the true terms puts five standard errors from zero, or is off by five
+A fit is confidently wrong if it is adequate, no note points at its fault, and it holds a false
+term, lacks one that a fit to the true terms puts five standard errors from zero, or is off by five
 standard errors. Seeds under 1,000 were used while the method was designed.
 """
 

@@ -126,6 +126,7 @@ def test_samples_in_bursts():
     assert model.notes == ()
 
 
+@pytest.mark.newest
 def test_a_clipped_sensor():
     model = fit_lv(np.minimum(noisy(LV_CLEAN, 0.05), np.quantile(LV_CLEAN, 0.9, axis=0)))
     assert_equations(model, LV_TRUTH, 0.02)

@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 from slic_jax._numerics.joins import Join, along_step, curves
 from slic_jax._numerics.kalman import StateSpace
 
+pytestmark = pytest.mark.newest
 SAMPLES, SIZE, CHANNELS = 12, 4, 2
 
 

@@ -13,6 +13,7 @@ import slic_jax as slic
 from slic_jax._runtime import cache, programs
 from slic_jax._runtime.precision import precision_for
 
+pytestmark = pytest.mark.newest
 TRACED = []
 
 

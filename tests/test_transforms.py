@@ -54,6 +54,7 @@ def test_float32_gives_the_same_terms_and_a_finite_derivative():
     np.testing.assert_allclose(slope, found * np.array([1, 0, 0, -1, -1, -1])[:, None], atol=5e-3)
 
 
+@pytest.mark.newest
 def test_both_modes_reach_times_and_a_librarys_own_constants():
     def total(operands):
         t, power = operands[:-1], operands[-1]

@@ -31,15 +31,16 @@ from .review import Judgement
 
 # Bounds on samples × size² and on samples × size⁴, which keep a step to a few seconds.
 _MOST_NUMBERS, _MOST_WORK = 1.3e6, 4e8
-# A longer record gives a sound start, and a second one would double a long wait.
-_MOST_NUMBERS_AFRESH = 1e5
+# Bounds on samples × size⁴ for a second start, and for coloured noise, which doubles the size.
+_MOST_WORK_AFRESH, _MOST_WORK_COLOURED = 1e6, 3e6
 # A gap is tried if the signal turns through no more than this many radians in it.
 _LONGEST_BRIDGE = 4.0
 # The factor on the charges while a doubtful start is left. Set on the stochastic suite.
 _GENEROSITY = 0.2
 # A state's memory can pass for its sensor's, so coloured noise must save more than three terms
 # would, and may not be most of the signal.
-_COLOUR_CHARGE, _MOST_COLOURED, _FEWEST_FOR_COLOUR = 50.0, 0.3, 100
+_COLOUR_CHARGE, _MOST_COLOURED = 50.0, 0.3
+_SHORT = 100
 # −2 log of the share of readings that may be outliers.
 _OUTLIER_CHARGE = 10.0
 
@@ -167,21 +168,21 @@ class _Search:
         # A reading that is left out is charged as if it were anywhere in a range of order one.
         score = end.score + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
         score = xp.where((colour < _MOST_COLOURED).all() & xp.isfinite(score), score, np.inf)
+        rows = xp.where(kept.any(), criterions.rows, end.fit.rows)
         found = _Attempt(
-            end.fit.replace(rivals=rivals, rows=xp.where(kept.any(), criterions.rows, end.fit.rows)), end.state, end.levels, score.astype(end.score.dtype),
-            end.firm & end.fit.adequate.all(), end.strained,
+            end.fit.replace(rivals=rivals, rows=rows), end.state, end.levels,
+            score.astype(end.score.dtype), end.firm & end.fit.adequate.all(), end.strained,
         )  # fmt: skip
         best, other = pick(found.score < best.score, (found, best), (best, found))
         best = best._replace(fit=best.fit.rivalled(other.fit.support, other.score - best.score))
-        afresh = ~best.firm & self.candidates.start.support.any() & (kind < _Try.EMPTY)
-        afresh &= self.path.size * len(self.path) <= _MOST_NUMBERS_AFRESH
+        short = self.judgement.linked.sum() < _SHORT
+        # A short record fixes its noise too loosely to be sure of an outlier.
+        doubtful = ~best.firm | (short & best.judgement.outliers.any())
+        afresh = doubtful & self.candidates.start.support.any() & (kind < _Try.EMPTY)
+        work = self.path.size * len(self.path) ** 3
+        afresh &= work <= _MOST_WORK_AFRESH
         lacking = (~best.fit.adequate & (best.fit.faults == Fault.MISSING_TERM)).any()
-        tinted = (
-            best.strained
-            & ~lacking
-            & (self.judgement.linked.sum() >= _FEWEST_FOR_COLOUR)
-            & ~coloured
-        )
+        tinted = best.strained & ~lacking & ~short & ~coloured & (work <= _MOST_WORK_COLOURED)
         return best, xp.select([afresh, tinted], [_Try.EMPTY, _Try.COLOURED], len(_Try)).astype(
             np.int32
         )

@@ -157,7 +157,12 @@ class FilterLineariser(AbstractLineariser):
             reviewed(levels, model, noise.levels, white[:3], state.path, estimates, change, dual)
         )
         judgement = judgement._replace(causal=(noise.significance[Kind.PROCESS] > DOUBT).any())
-        same = xp.stack([xp.all(a == b) for a, b in zip(judgement, levels)]).all()
+        changes = xp.stack([xp.sum(a != b) for a, b in zip(judgement, levels)])
+        # In a long record some reading always wavers at the edge of being an outlier.
+        same, alike = (
+            ~changes.any(),
+            ~changes[1:].any() & (changes[0] <= levels.outliers.sum() / 20),
+        )
         calm = (noise.gain < 1) & (substeps <= state.substeps)
         log_det, before, count = on_host((*white[3:5], white.columns.reduced.independent))
         # The allowance is not renewed with each step, or the fit could drift away by degrees.
@@ -183,7 +188,7 @@ class FilterLineariser(AbstractLineariser):
                 rows=count / len(fit.adequate),
             ),
             levels=judgement,
-            steady=same & calm & (movement < _SETTLED),
+            steady=alike & calm & (movement < _SETTLED),
             deviance=log_det + chi_squared,
             # Noise that drives the system keeps forecasts short, and so nearly linear in the law.
             contestable=xp.full(len(fit.adequate), ~judgement.causal),

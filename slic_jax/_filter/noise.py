@@ -70,7 +70,7 @@ class Linearised(NamedTuple):
             shapes + epsilon(size), axis=-1, keepdims=True, where=readings.weights > 0
         )
         shapes /= jnp.where(readings.weights > 0, readings.weights, 1)
-        # A clipped cell's likelihood is Φ(excess). It is replaced by the Gaussian that matches there.
+        # A clipped cell's likelihood is Φ(excess), for which stands the Gaussian that matches it.
         # While the law is still loose, the path may be far from where the signal went.
         deviation = root(total(shapes * levels[:3, :, None]) + 10 * levels[Kind.PROCESS, :, None])
         excess = jnp.clip(-side * residuals / deviation, -30, 6)

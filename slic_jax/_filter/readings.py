@@ -67,7 +67,7 @@ class Readings(NamedTuple):
     def of(
         dynamics: Dynamics, record: Record, mended: Record, path: Path, time_unit: Array
     ) -> tuple["Readings", Float[Array, "size n"], Bool[Array, "states n"]]:
-        """In the units of `path`. Also gives its states, and the cells that mending took for spikes."""
+        """In the units of `path`. Also gives its states, and the cells that look like spikes."""
         states, index = len(record.weights), jnp.arange(len(record.steps), dtype=jnp.int32)
         values = record.values[:states] / path.units[:states, None]
         weights = jnp.where(jnp.isnan(values), 0, record.weights / jnp.max(record.weights))

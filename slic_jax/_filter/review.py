@@ -21,7 +21,7 @@ _OUTLYING = 25.0
 _REJOINING = 10.0
 _FEATURES = 20
 # Smooth functions of the variables explain most of a missing term, but of true process noise only
-# what the filter's own linearisation leaves, which is under this share. Set on the stochastic suite.
+# what the filter's own linearisation leaves, under this share. Set on the stochastic suite.
 _LINEARISATION = 0.005
 
 

@@ -186,6 +186,6 @@ def weak_form(
     with precision_for(data.runs, basis.captured()) as precision:
         record = precision.cast(pack(data.runs, len(data.names)))
         half_width = None if half_width is None else precision.dtype.type(half_width)
-        *_, form = prepare(record, order, window != "auto", half_width)
+        form = prepare(record, order, window != "auto", half_width).form
         theta, y, width = precision.hand_back(_weak_rows(form, basis.anonymous))
     return WeakRows(theta, y, basis.names, width)

@@ -10,7 +10,7 @@ from .._fit.loop import Start, run_loop
 from .._noise.adequacy import NEGLIGIBLE, judged
 from .._runtime.loops import only_if, pick
 from .._runtime.modes import on_host, xp
-from .._runtime.programs import staged
+from .._runtime.programs import rehearsing
 from .._select.moves import Rivals
 from .._select.prior import Task
 from .._select.result import Fit
@@ -64,7 +64,6 @@ def _refine(form: WeakForm, task: Task, stride: int, before: Refined) -> Refined
     return pick(joint.ok & near.all() & ~overflowed, Refined(joint, joint.ok, firm), before)
 
 
-@staged(static=("last_resort",))
 def refine(form: WeakForm, task: Task, weak: Fit, last_resort: bool) -> Refined:
     """Improve the `weak` fit, with the widest spacing that resolves the signal.
 
@@ -76,6 +75,6 @@ def refine(form: WeakForm, task: Task, weak: Fit, last_resort: bool) -> Refined:
         strides = {min(_STRIDES): np.inf} | {s: f for s, f in strides.items() if s > min(_STRIDES)}
     refined = Refined(judged(weak, xp.zeros_like(weak.adequate)), *xp.zeros(2, bool))
     for (stride, highest), lowest in zip(strides.items(), [*strides.values(), -1][1:]):
-        wanted = weak.ok & (lowest < fastest) & (fastest <= highest)
+        wanted = (weak.ok | rehearsing()) & (lowest < fastest) & (fastest <= highest)
         refined = only_if(wanted, functools.partial(_refine, form, task, stride), refined)
     return refined

@@ -87,7 +87,7 @@ class ODEModel(StateModel):
         data = read(self._own_columns(x, t), t, self.names, self._own_inputs(inputs), None)
         with precision_for(self, data.runs) as precision:
             fit, record = precision.cast((self.fit, pack(data.runs, len(self.names))))
-            *_, form = prepare(record, self.order, False)
+            form = prepare(record, self.order, False).form
             return precision.hand_back(
                 _score(form, self.basis.anonymous, fit.coefficients, fit.parameters)
             )

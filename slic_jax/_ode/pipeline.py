@@ -18,12 +18,15 @@ from .._numerics.arrays import root
 from .._numerics.joins import Join
 from .._runtime.loops import only_if
 from .._runtime.modes import on_host, stop_gradient, xp
-from .._runtime.programs import program, staged
+from .._runtime.programs import program, rehearsing, staged
 from .._select.prior import Task
 from .._select.result import Fit
 from .clock import Clock
-from .joint import refine
+from .joint import Refined, refine
 from .weak import WeakForm
+
+# Filled cells count as if measured, which makes errors too small by about their share.
+_FEW = 0.01
 
 
 class Discovery(NamedTuple):
@@ -31,29 +34,28 @@ class Discovery(NamedTuple):
     scales: Float[Array, " variables"]
 
 
-class _Start(NamedTuple):
-    """A mended record, its weak form, and the criterion's fit to that."""
+class Prepared(NamedTuple):
+    """All that does not depend on the terms."""
 
-    record: Record
+    mended: Record
     repairs: Repairs
     form: WeakForm
-    fit: Fit
 
 
 @staged(static=("order", "paper"))
 def prepare(
-    record: Record, order: int, paper: bool, half_width: Array | None = None
-) -> tuple[Record, Repairs, WeakForm]:
-    """All that does not depend on the terms."""
+    record: Record,
+    order: int,
+    paper: bool,
+    half_width: Array | None = None,
+    task: Task | None = None,
+) -> Prepared:
+    """The programs for a `task` that is given start compiling alongside."""
     record, repairs = mend(record)
-    clock = Clock.of(on_host(record.steps), order)
-    return record, on_host(repairs), WeakForm.of(record, clock, paper, half_width)
-
-
-@staged(static=("order", "paper"))
-def _start(record: Record, task: Task, order: int, paper: bool) -> _Start:
-    mended, repairs, form = prepare(record, order, paper)
-    return _Start(mended, repairs, form, form.fit(task))
+    form = WeakForm.of(record, Clock.of(on_host(record.steps), order), paper, half_width)
+    if task is not None and rehearsing():
+        form.fit(task)
+    return Prepared(record, on_host(repairs), form)
 
 
 def _finding(form: WeakForm, fit: Fit, repairs: Repairs) -> Finding:
@@ -64,38 +66,51 @@ def _finding(form: WeakForm, fit: Fit, repairs: Repairs) -> Finding:
     return Finding(fit, repairs, Noise(measurement, 0 * measurement), joins)
 
 
-def _default(record: Record, start: _Start, task: Task, order: int) -> Finding:
+@staged
+def _weak(form: WeakForm, task: Task) -> Fit:
+    return form.judge(form.fit(task), task.basis)
+
+
+@staged(static=("last_resort",))
+def _joint(form: WeakForm, task: Task, last_resort: bool) -> tuple[Fit, Refined]:
+    weak = form.fit(task)
+    return weak, refine(form, task, weak, last_resort)
+
+
+def _default(record: Record, prepared: Prepared, task: Task, order: int) -> Finding:
     """The quick joint fit stands if the record is as that assumes. Otherwise the filter decides."""
-    states, samples = record.weights.shape
-    affordable, exact = can_filter(order * states, samples), start.fit.unexplained < NEGLIGIBLE
-    fit, joint, firm = refine(start.form, task, start.fit, not affordable)
+    (mended, repairs, form), (states, samples) = prepared, record.weights.shape
+    affordable = can_filter(order * states, samples)
+    weak, (fit, joint, firm) = _joint(form, task, not affordable)
+    exact = weak.unexplained < NEGLIGIBLE
     # Without noise the residual is the error of a solver or a stencil, which does not average out.
-    bias = start.fit.standard_errors * 2 * xp.sqrt(start.fit.rows) * exact * fit.support.T
+    bias = 2 * weak.standard_errors * xp.sqrt(weak.rows) * exact * fit.support.T
     fit = fit.replace(standard_errors=xp.maximum(fit.standard_errors, stop_gradient(bias)))
-    found = _finding(start.form, fit, start.repairs)
+    found = _finding(form, fit, repairs)
     if not affordable:
         return found
-    inputs, linked = on_host((start.record.values[states:], record.spans[:-1] > 0))
+    inputs, linked = on_host((mended.values[states:], record.spans[:-1] > 0))
     driven = ((inputs[:, 1:] != inputs[:, :-1]) & linked).any()
-    plain = firm & ~driven & ~xp.stack(start.repairs).any()
-    settled = plain | (exact.all() & (start.repairs.spikes == 0))
-    stands = joint & ~driven & (start.repairs.clipped == 0) & (fit.unexplained < MOSTLY_NOISE).all()
+    invented = (repairs.spikes + repairs.clipped > 0) | (
+        repairs.filled > _FEW * record.weights.size
+    )
+    plain = firm & ~driven & ~invented
+    settled = plain | (exact.all() & (repairs.spikes == 0))
+    stands = joint & ~driven & (repairs.clipped == 0) & (fit.unexplained < MOSTLY_NOISE).all()
 
     def filtered(found: Finding) -> Finding:
-        path, unit = start.form.path, start.form.frame.clock.unit
-        readings = Readings.of(Dynamics(order), record, start.record, path, unit)
-        return refit(*readings, task, start.fit, found, stands)
+        readings = Readings.of(Dynamics(order), record, mended, form.path, form.frame.clock.unit)
+        return refit(*readings, task, weak, found, stands)
 
     return only_if(fit.ok & ~settled, filtered, found)
 
 
 @staged(static=("order", "method"), rehearsed=False)
 def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery:
-    start = _start(record, task, order, method == "paper")
-    if method != "auto":
-        fit = start.form.judge(start.fit, task.basis)
-        return Discovery(_finding(start.form, fit, start.repairs), start.form.scales)
-    return Discovery(_default(record, start, task, order), start.form.scales)
+    _, repairs, form = prepared = prepare(record, order, method == "paper", None, task)
+    if method == "auto":
+        return Discovery(_default(record, prepared, task, order), form.scales)
+    return Discovery(_finding(form, _weak(form, task), repairs), form.scales)
 
 
 @program(static=("paper",))

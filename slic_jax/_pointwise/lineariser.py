@@ -1,4 +1,4 @@
-"""Rows for targets that were measured, whose noise may grow with them or come from the variables."""
+"""Rows for measured targets, whose noise may grow with them or come from the variables."""
 
 import dataclasses
 from typing import NamedTuple

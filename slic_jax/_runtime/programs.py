@@ -179,8 +179,8 @@ def staged(
     """For a function that calls several programs. Traced, it is one `jit`.
 
     On the host, once a program turns out to need compiling, the rest of the function is rehearsed
-    on zeros. So all of its programs compile side by side, while later ones are being traced. It must
-    not be `rehearsed` if the data decides which programs it calls.
+    on zeros. So all of its programs compile side by side, while later ones are being traced. It
+    must not be `rehearsed` if the data decides which programs it calls.
     """
     if function is None:
         return functools.partial(staged, static=static, rehearsed=rehearsed)
