@@ -16,8 +16,9 @@ from .._numerics.lapack import inverse
 from .._select.least_squares import norms
 from .weak import Columns
 
-# Terms of the series for (ΘᵀΘ − Θ̃ᵀΘ̃)⁻¹. Cutting it short keeps a column of pure noise in bounds.
-_STEPS = 8
+# A combination of columns with less signal than this share of its square is hardly corrected, which
+# keeps one of pure noise in bounds. One replica measures the share no better.
+_LEAST_SIGNAL = 0.05
 # The most by which chance makes the replica's squared residual exceed the real one.
 _REPLICA_EXCESS = 1.5
 
@@ -27,7 +28,14 @@ class Correction(NamedTuple):
     inflation: Float[Array, "equations terms"]
     """The corrected coefficients' standard errors over those of plain least squares."""
     shift: Float[Array, "equations rows"]
-    """The least change of the targets after which plain least squares needs no correction."""
+    """A change of the targets, after which least squares judges each term as if it were absent.
+
+    With the whole correction, a column of pure noise would keep whatever coefficient it had.
+    """
+    novelties: Float[Array, "equations terms terms"]
+    """For each term, the combination of columns that gives its part outside the other terms."""
+    noisiness: Float[Array, "equations terms"]
+    """The share of that part's square that is noise."""
 
 
 def residuals(
@@ -55,17 +63,27 @@ def correct(
     identity = jnp.eye(terms, dtype=real.dtype)
     ridged = gram[:terms] + epsilon(real) ** 0.5 * identity
 
-    def refit(start: Array, free: Array, trust: Array, gradient: Array) -> tuple[Array, Array]:
+    def refit(start: Array, free: Array, trust: Array, gradient: Array) -> tuple[Array, ...]:
         both = free & free[:, None]
         plain = both * inverse(jnp.where(both, ridged, identity))
         noise = trust * replica_gram[:terms]
-        series = jax.lax.fori_loop(1, _STEPS, lambda _, sum_: plain + plain @ noise @ sum_, plain)
-        variances = jnp.sum((series @ (ridged + noise)) * series, axis=1)
-        return start + series @ gradient, root(divide(variances, jnp.diagonal(plain)))
+        # (ΘᵀΘ − Θ̃ᵀΘ̃)⁻¹, with 1/s for each share s of signal replaced by (s + ε²) / (s² + ε²).
+        signal, damping = identity - plain @ (both * noise), _LEAST_SIGNAL**2 * identity
+        undo = inverse(signal @ signal + damping) @ (signal + damping) @ plain
+        variances = jnp.sum((undo @ (ridged + noise)) * undo, axis=1)
+        own = jnp.diagonal(plain)
+        noisiness = jnp.minimum(divide(jnp.sum((plain @ noise) * plain, axis=1), own), 1)
+        novelties = divide(plain, root(own)[:, None])
+        return start + undo @ gradient, root(divide(variances, own)), novelties, noisiness
 
     # Forming the residual before any product keeps the digits that a Gram matrix would lose.
     bias = lambda c: trust[:, None] * residuals(replica_gram, c)
     gradients = residuals(real, coefficients) @ real[:terms].T - bias(coefficients)
-    coefficients, inflation = jax.vmap(refit)(coefficients, free, trust, gradients)
-    shift = bias(coefficients) @ inverse(ridged) @ real[:terms]
-    return Correction(coefficients * units, inflation, lengths[terms:, None] * shift)
+    coefficients, inflation, novelties, noisiness = jax.vmap(refit)(
+        coefficients, free, trust, gradients
+    )
+    shift = (bias(coefficients) @ inverse(ridged) + noisiness * coefficients) @ real[:terms]
+    return Correction(
+        coefficients * units, inflation, lengths[terms:, None] * shift,
+        novelties / lengths[:terms], noisiness,
+    )  # fmt: skip

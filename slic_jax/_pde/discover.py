@@ -6,22 +6,27 @@ from typing import Any
 import jax.numpy as jnp
 
 from .._data import arguments
+from .._runtime.modes import Mode, mode
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
 from .._select.prior import Task
+from .._select.result import Fit
 from .._select.search import AbstractSearch
 from .._terms.basis import Basis
-from .._terms.derivatives import Derivatives
-from .._terms.library import Polynomial
 from .._terms.scope import Scope
+from .colour import with_coloured_noise
 from .fitting import fit_system
-from .holes import replica_gain
+from .mending import mend
 from .model import PDEModel
-from .reading import SPACE, read
-from .record import Stack, stack
+from .reading import SPACE, Data, read
+from .record import Stack, highest_orders, stack
 from .system import Projector, System
+from .tables import least_length
+from .transport import default_library
+
+_CORRELATED = "The noise is correlated between neighbouring cells, and was allowed for as such."
 
 
 def discover_pde(
@@ -29,7 +34,7 @@ def discover_pde(
     t: Any,
     grid: Any,
     *,
-    library: Libraries = Derivatives(Polynomial(3), order=4),
+    library: Libraries | None = None,
     names: Iterable[str] | None = None,
     order: int = 1,
     inputs: Mapping[str, Any] | None = None,
@@ -73,19 +78,30 @@ def discover_pde(
     space = data.runs[0].axes[1:]
     scope = scope_of(data.names + data.inputs, len(space), order)
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)
+    library = default_library(data.names, data.varying) if library is None else library
     basis, prior = basis_and_prior(
         library, scope, list(zip(data.names, equations)), require, forbid, fix, known
     )
     for name, term in zip(basis.names, basis.terms):
         if term.derivative.count("t") >= order:
             raise ValueError(f"library: {name} is of as high an order in time as the left side.")
-    stacks = stack(data.runs, basis, order)
+    least = [least_length(needed) for needed in highest_orders(basis, order)[0]]
+    runs, remarks = mend(data.runs, data.labels, least)
+    stacks = stack(runs, basis, order)
     with precision_for(stacks, criterion, search, basis.captured()) as precision:
-        stacks, prior = precision.cast((stacks, prior))
-        gain = replica_gain(data.missing)
-        system = _project(stacks, basis.anonymous, gain, len(equations), order, method == "paper")
-        task = Task(basis.anonymous, prior, criterion, search)
-        fit = fit_system(system, task, method).failing_unless(data.regular)
+        task = Task(basis.anonymous, precision.cast(prior), criterion, search)
+
+        def fitted(stacks: Sequence[Stack]) -> Fit:
+            paper = method == "paper"
+            system = _project(precision.cast(stacks), task.basis, len(equations), order, paper)
+            return fit_system(system, task, method).failing_unless(data.regular)
+
+        fit = fitted(stacks)
+        doubtful = method == "auto" and mode() is Mode.HOST and fit.ok and not fit.adequate.all()
+        if doubtful and (coloured := with_coloured_noise(runs)):
+            second = fitted(stack(coloured, basis, order))
+            if second.adequate.all():
+                fit, runs, remarks = second, coloured, (*remarks, _CORRELATED)
         if not is_traced(fit.ok) and not fit.ok:
             raise ValueError(
                 "library: a term is not finite on this data, as log(u) or 1/u is not where u "
@@ -94,7 +110,7 @@ def discover_pde(
         grid = tuple(jnp.asarray(axis.coordinates, precision.dtype) for axis in space)
         steps = namespace(space).array([axis.step for axis in space], precision.dtype)
         model = PDEModel(
-            fit, basis, equations, data.remarks, data.names, order,
+            fit, basis, equations, remarks + data.remarks, data.names, order,
             grid, jnp.asarray(steps), tuple(axis.positions for axis in space),
         )  # fmt: skip
         return precision.hand_back(model)
@@ -113,6 +129,6 @@ def scope_of(variables: tuple[str, ...], dimensions: int, order: int) -> Scope:
 
 @program(static=("fields", "order", "paper"))
 def _project(
-    stacks: Sequence[Stack], basis: Basis, gain: float, fields: int, order: int, paper: bool
+    stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool
 ) -> System:
-    return System.of(Projector.of(stacks, basis, fields, order, paper, gain))
+    return System.of(Projector.of(stacks, basis, fields, order, paper))

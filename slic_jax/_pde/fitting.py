@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
 from .._fit.loop import Start, run_loop
 from .._noise.adequacy import NEGLIGIBLE, judged, within_noise
-from .._numerics.arrays import epsilon, root
+from .._numerics.arrays import divide, epsilon, root
 from .._runtime.modes import on_host, xp
 from .._runtime.programs import program, staged
 from .._select.least_squares import norms
@@ -19,17 +19,19 @@ from .._select.prior import Task
 from .._select.regression import Rows, Selection
 from .._select.result import Fit
 from .correction import Correction, correct, residuals
+from .spread import for_each
 from .system import System
 from .twins import with_twins
 from .weak import Columns
 
-# Factors on a term's charge, both fitted on the paper's five PDEs and the nine `others` of the
-# benchmark. The first step only has to show which terms carry the noise, so it is generous. After
-# it, noise that grows with the field, which whitening by frequency does not undo, can still give a
-# wrong term several times the usual χ².
-_FIRST_DISPERSION, _DISPERSION = 0.5, 4.0
+# The factor on charges in the first step, which only has to show which terms carry the noise.
+_FIRST_DISPERSION = 0.5
+# The error of a variance that is measured to first order, on a coarse grid, from one replica.
+_MARGIN = 1.25
 # The excess over the replica's squared residual that chance and the choice of rows account for.
 _LEEWAY = 2.0
+# A bound on the work of measuring χ², which grows with the square of the number of terms chosen.
+_MOST_MEASURED = 24
 
 
 class _Whitening(NamedTuple):
@@ -39,7 +41,10 @@ class _Whitening(NamedTuple):
     shift: Float[Array, "equations rows"]
     """What cancels the bias from noise in the columns."""
     information: Float[Array, ""]
-    dispersion: Float[Array, ""]
+    dispersion: Float[Array, "equations 1"]
+    """The most by which the χ² of a chosen term is overstated."""
+    depth: Int[Array, ""]
+    """The number of regressions before."""
 
 
 def _weighted(system: System, weights: Array, parameters: Array) -> Columns:
@@ -64,17 +69,34 @@ def _rows(system: System, whitening: _Whitening, parameters: Array) -> Rows:
     )
 
 
-def _corrected(system: System, weights: Array, fit: Fit, allowed: Array) -> Correction:
-    columns = _weighted(system, weights, fit.parameters)
-    return correct(columns, (fit.coefficients / system.units).T, fit.support & allowed)
-
-
 @program
-def _first(system: System) -> _Whitening:
-    weights = root(system.worth / system.rolloff)
+def _first(system: System, steepness: Array) -> _Whitening:
+    weights = root(system.worth / system.colour / system.rolloff**steepness)
     shift = jnp.zeros((system.units.shape[1], len(weights)), weights.dtype)
-    zero = jnp.zeros((), weights.dtype)
-    return _Whitening(weights, shift, zero, zero + _FIRST_DISPERSION)
+    dispersion = jnp.full_like(shift[:, :1], _FIRST_DISPERSION)
+    return _Whitening(weights, shift, jnp.zeros((), weights.dtype), dispersion, jnp.int32(0))
+
+
+def _overstatement(
+    system: System, weights: Array, fit: Fit, correction: Correction, expected: Array
+) -> Float[Array, "equations terms"]:
+    """Each chosen coefficient's variance, over what it would be if the rows were independent."""
+    real = _weighted(system, weights, fit.parameters).real
+    real, weights, correction, sizes = jax.lax.stop_gradient((real, weights, correction, system.sizes))
+    spread, (equations, terms) = system.spread_at(fit.parameters), correction.coefficients.shape
+    left = jnp.eye(equations, dtype=real.dtype)
+    combinations = jnp.concatenate([-correction.coefficients, left], axis=1) / sizes
+
+    def measure(index: Array, found: Array) -> Array:
+        equation, term = jnp.divmod(index, terms)
+        direction = weights * (correction.novelties[equation, term] @ real[:terms])
+        return found.at[equation, term].set(spread.variance(direction, combinations[equation]))
+
+    chosen = correction.inflation > 0
+    chosen &= jnp.sum(chosen, axis=1, keepdims=True) <= _MOST_MEASURED
+    variances = for_each(chosen.ravel(), measure, jnp.zeros_like(correction.inflation))
+    ratios = divide(variances * jax.lax.stop_gradient(system.count), expected[:, None] ** 2)
+    return jnp.where(ratios > 0, ratios, 1)
 
 
 @program
@@ -85,21 +107,30 @@ def _explained(system: System, weights: Array, fit: Fit) -> Bool[Array, " equati
 
 
 @program
-def _following(system: System, fit: Fit, allowed: Array) -> _Whitening:
+def _review(
+    system: System, used: _Whitening, fit: Fit, allowed: Array, reweigh: Array
+) -> tuple[Fit, _Whitening]:
+    """The fit without the bias from noise in the columns, and the whitening that it implies."""
+    coefficients = (fit.coefficients / system.units).T
     variances = system.variances(system.columns_at(fit.parameters).replica)
-    weights = _whitening(variances, (fit.coefficients / system.units).T, system.worth)
-    shift = _corrected(system, weights, fit, allowed).shift
+    weights = jnp.where(reweigh, _whitening(variances, coefficients, system.worth), used.weights)
+    columns = _weighted(system, weights, fit.parameters)
+    correction = correct(columns, coefficients, fit.support & allowed)
+    expected = _lengths(residuals(columns.replica, correction.coefficients))
+    overstatement = _overstatement(system, weights, fit, correction, expected)
+    refitted = correction.inflation > 0
+    # Noise times noise has up to twice the first-order variance, and the replica's adds as much.
+    measured = overstatement * (1 + 3 * correction.noisiness)
+    support = jnp.where(refitted, jnp.abs(correction.coefficients) * system.units.T / root(measured) / fit.standard_errors.T, jnp.inf)
+    weakest = jnp.take_along_axis(measured, jnp.argmin(support, axis=1, keepdims=True), 1)
+    # If it fell once a false term had left, that term would come back.
+    dispersion = jnp.maximum(weakest, jnp.maximum((used.depth > 0) * used.dispersion, _MARGIN))
     information = system.count / jnp.mean(jnp.maximum(fit.unexplained, NEGLIGIBLE) ** 2)
-    return _Whitening(weights, shift, information, jnp.asarray(_DISPERSION, weights.dtype))
-
-
-@program
-def _unbiased(system: System, weights: Array, fit: Fit, allowed: Array) -> Fit:
-    coefficients, inflation, _ = _corrected(system, weights, fit, allowed)
-    return fit.replace(
-        coefficients=jnp.where(inflation.T > 0, coefficients.T * system.units, fit.coefficients),
-        standard_errors=fit.standard_errors * inflation.T,
+    fit = fit.replace(
+        coefficients=jnp.where(refitted.T, correction.coefficients.T * system.units, fit.coefficients),
+        standard_errors=fit.standard_errors * (correction.inflation * root(overstatement)).T,
     )
+    return fit, _Whitening(weights, correction.shift, information, jax.lax.stop_gradient(dispersion), used.depth + 1)
 
 
 @program
@@ -115,7 +146,6 @@ class ReplicaLineariser(AbstractLineariser):
 
     system: System
     task: Task
-    corrects: bool
 
     def linearise(self, state: tuple, levels: None) -> tuple[_Whitening, Weighing]:
         whitening = state[0]
@@ -127,34 +157,38 @@ class ReplicaLineariser(AbstractLineariser):
         fit = self.task.regress(jax.tree_util.Partial(_rows, self.system, whitening), selection)
         return judged(fit, on_host(_explained(self.system, whitening.weights, fit)))
 
-    def unbiased(self, weights: Array, fit: Fit) -> Fit:
-        allowed = self.task.prior.allowed
-        return on_host(_unbiased(self.system, weights, fit, allowed)) if self.corrects else fit
+    def review(self, used: _Whitening, fit: Fit, reweigh: bool) -> tuple[Fit, _Whitening]:
+        fit, following = _review(self.system, used, fit, self.task.prior.allowed, xp.asarray(reweigh))
+        return on_host(fit), following
 
     def solve(
         self, state: tuple, levels: None, rows: _Whitening, selection: Selection
     ) -> tuple[tuple, Report]:
-        """The state is the whitening for the next step, and the weights that this one used."""
-        fit = self.regress(rows, selection)
-        following = _following(self.system, fit, self.task.prior.allowed)
-        steady = on_host(rows.dispersion) == _DISPERSION
-        return (following, rows.weights), Report.of(self.unbiased(rows.weights, fit), steady)
+        """The state is the whitening for the next step, and the one that this step used."""
+        fit, following = self.review(rows, self.regress(rows, selection), reweigh=True)
+        now, before = on_host((following, rows))
+        steady = (before.depth > 0) & (now.dispersion < _MARGIN * before.dispersion).all()
+        return (following, rows), Report.of(fit, steady)
 
 
 @staged(static=("method",))
 def fit_system(system: System, task: Task, method: str) -> Fit:
     """One regression or, for "auto", several, each whitened and corrected by the one before."""
-    lineariser, first = ReplicaLineariser(system, task, method != "paper"), _first(system)
+    # Noise in the columns hides high derivatives from a first regression. One that is only a start
+    # can afford to lean on the smoothest rows.
+    first = _first(system, xp.asarray(2 if method == "auto" else 1))
+    lineariser = ReplicaLineariser(system, task)
     if method == "auto":
         parameters = xp.zeros(len(task.basis.bounds), first.weights.dtype)
         terms, equations = system.units.shape
-        start = Start((first, first.weights), Fit.blank(terms, equations, parameters))
-        fit, (_, weights), held, charges = run_loop(lineariser, task, start)
-        fit = _with_doubts(fit, charges.T, ~held)
+        start = Start((first, first), Fit.blank(terms, equations, parameters))
+        fit, (_, used), held, _ = run_loop(lineariser, task, start)
+        fit = _rescaled(fit, xp.where(held, 1, on_host(used.dispersion)[:, 0]))
     else:
-        weights = first.weights
-        fit = lineariser.unbiased(weights, lineariser.regress(first))
-    fit = on_host(_with_twins(system, weights, fit, task.prior.degrees))
+        fit, used = lineariser.regress(first), first
+        if method == "weak":
+            fit = lineariser.review(first, fit, reweigh=False)[0]
+    fit = on_host(_with_twins(system, used.weights, fit, task.prior.degrees))
     return fit.failing_unless(on_host(system.finite))
 
 
@@ -162,17 +196,10 @@ def _lengths(rows: Float[Array, "k rows"]) -> Float[Array, " k"]:
     return jnp.linalg.norm(jax.lax.stop_gradient(rows), axis=1)
 
 
-def _with_doubts(fit: Fit, charges: Array, by_evidence: Array) -> Fit:
-    """Bring closer the rivals that only the allowance for an overstated χ² keeps out.
-
-    If the χ² is not overstated, a term short of its charge may be real, and if it is, a substitute
-    is closer than it seems. The data cannot say which.
-    """
+def _rescaled(fit: Fit, dispersion: Float[Array, " equations"]) -> Fit:
+    """Bring the rivals to the scale of a χ² that is not overstated."""
     toggle, swap, substitute = fit.rivals
-    doubted = by_evidence & (fit.coefficients == 0)
-    toggle = xp.where(doubted, xp.maximum(toggle - charges * (1 - 1 / _DISPERSION), 0), toggle)
-    swap = xp.where(by_evidence, swap / _DISPERSION, swap)
-    return fit.replace(rivals=Rivals(toggle, swap, substitute))
+    return fit.replace(rivals=Rivals(toggle / dispersion, swap / dispersion, substitute))
 
 
 def _whitening(

@@ -12,7 +12,6 @@ from .._data import arguments
 from .._data.runs import Runs
 from .._data.times import stamps_and_steps
 from .._runtime.precision import is_traced, namespace
-from .holes import fill
 from .record import Axis, Run
 
 SPACE = "xyz"
@@ -27,8 +26,10 @@ class Data(NamedTuple):
     remarks: tuple[str, ...]
     regular: Any
     """False if traced coordinates turn out to be uneven or out of order."""
-    missing: float
-    """The share of the cells that were filled."""
+    labels: list[str]
+    """What errors call each run."""
+    varying: dict[str, str]
+    """For each input, the axes of space along which it was given."""
 
 
 def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) -> Data:
@@ -42,13 +43,17 @@ def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) ->
         for field, vectors, label in zip(given.arrays, grids, given.labels)
     ]
     input_names, signals = given.inputs(inputs, rank=None)
-    runs, filled = [], 0
+    runs, varying = [], dict.fromkeys(input_names, "")
     for i, clock in enumerate(given.clocks(t, read_axis)):
         shape = fields[i].shape[1:]
         channels = {given.labels[i]: fields[i]}
         channels |= {label: on_grid(each, shape, label)[None] for label, each in signals[i].items()}
-        parts, counts = zip(*map(_complete, channels.values(), channels))
-        filled += sum(counts)
+        for label, parts in channels.items():
+            for part in parts:
+                arguments.require_finite(part, label, holes_allowed=True)
+        for name, each in zip(input_names, signals[i].values()):
+            varying[name] = max(varying[name], _axes_given(np.shape(each), shape), key=len)
+        parts = list(channels.values())
         space = (read_axis(vector, len(vector), f"grid[{a}]") for a, vector in enumerate(grids[i]))
         values = namespace(parts).concatenate(parts) if input_names else parts[0]
         runs.append(Run(values, (clock, *space)))
@@ -56,14 +61,12 @@ def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) ->
     kinds = {(f.ndim, len(f), a.dtype.kind == "c") for f, a in zip(fields, given.arrays)}
     if len(kinds) > 1:
         raise ValueError("u: every run must have the same fields and the same number of axes.")
-    remarks = [f"{filled:,} missing cells were filled from their neighbours."] * bool(filled)
     uneven = {("t" + SPACE)[a] for run in runs for a, axis in enumerate(run.axes) if not axis.even}
-    remarks += [
+    remarks = [
         f"The steps along {a} are uneven, so terms were interpolated." for a in sorted(uneven)
     ]
-    missing = filled / sum(run.values.size for run in runs)
     names = _names(names, *kinds.pop()[1:])
-    return Data(runs, names, input_names, tuple(remarks), regular, missing)
+    return Data(runs, names, input_names, tuple(remarks), regular, given.labels, varying)
 
 
 def _field(run: Any, label: str) -> Any:
@@ -143,14 +146,10 @@ def on_grid(values: Any, shape: tuple[int, ...], argument: str) -> Any:
     return namespace(values).broadcast_to(values * 1.0, shape)
 
 
-def _complete(channels: Any, argument: str) -> tuple[Any, int]:
-    """The channels without holes, and the number of cells that were filled."""
-    if is_traced(channels) or np.isfinite(channels).all():
-        return channels, 0
-    for channel in channels:
-        arguments.require_finite(channel, argument, holes_allowed=True)
-    whole = [fill(c, argument) if np.isnan(c).any() else c for c in channels]
-    return np.stack(whole), int(np.isnan(channels).sum())
+def _axes_given(given: tuple[int, ...], shape: tuple[int, ...]) -> str:
+    """The axes of space that an input of the `given` shape spans."""
+    lengths = () if given == shape[:1] else given[-len(shape[1:]) :]
+    return "".join(letter for letter, n in zip(SPACE, lengths) if n > 1)
 
 
 def read_axis(given: Any, length: int, argument: str) -> Axis:

@@ -13,7 +13,8 @@ from .._numerics.arrays import divide, magnitude
 from .._terms.basis import Basis
 from .._terms.expression import Symbol, product, symbols
 from .._terms.scope import Term
-from .record import Stack, axis_names
+from .record import Stack, axis_names, noise_orders
+from .spread import Probe, Spread, links_of
 from .weak import Columns, PieceForm, derivative_counts
 
 Tree = TypeVar("Tree")
@@ -24,15 +25,11 @@ class Projector(eqx.Module):
 
     stacks: Sequence[Stack]
     forms: Sequence[PieceForm]
-    replica_gain: float
-    """The size of the noise in the rows over that in the replicas: one unless holes were filled."""
     basis: Basis = eqx.field(static=True)
     terms: tuple[Term, ...] = eqx.field(static=True)
 
     @staticmethod
-    def of(
-        stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool, gain: float
-    ) -> "Projector":
+    def of(stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool) -> "Projector":
         pieces = sum(len(stack.pieces.values) for stack in stacks)
         forms = [
             _each(
@@ -42,7 +39,7 @@ class Projector(eqx.Module):
         ]
         names = basis.scope.variables[:fields]
         left_sides = tuple(Term(product((Symbol(name), 1)), "t" * order) for name in names)
-        return Projector(stacks, forms, gain, basis, basis.terms + left_sides)
+        return Projector(stacks, forms, basis, basis.terms + left_sides)
 
     @property
     def derivatives(self) -> Int[np.ndarray, "columns axes"]:
@@ -69,9 +66,36 @@ class Projector(eqx.Module):
         def rows_of(form: PieceForm, stack: Stack) -> Columns:
             factor = jnp.prod((self.steps / form.piece.steps) ** self.derivatives[chosen], axis=1)
             real, replica = form.columns(terms, self.basis, stack, named)
-            return Columns(real * factor[:, None], replica * self.replica_gain * factor[:, None])
+            return Columns(real * factor[:, None], replica * factor[:, None])
 
         return self.gather(rows_of)
+
+    def spread(self, parameters: Array) -> Spread:
+        """How noise reaches the columns. It only sizes errors, so it carries no gradient."""
+        still, parameters = jax.lax.stop_gradient((self, parameters))
+        named = {p.name: value for p, value in zip(self.basis.parameters, parameters)}
+        links = list(links_of(self.terms, self.basis))
+        outer = self.derivatives[[link.column for link in links]]
+
+        def probe(form: PieceForm, stack: Stack) -> Probe:
+            own = Probe.of(form, stack, links, self.basis, named)
+            factor = jnp.prod((self.steps / form.piece.steps) ** outer, axis=1)
+            return own._replace(scales=own.scales * factor)
+
+        parts = [
+            _each(lambda form, s=stack: probe(form, s), forms)
+            for forms, stack in zip(still.forms, still.stacks)
+        ]
+        probes = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
+        box = [len(probes.scales), *(tests.shape[2] for tests in probes.tests)]
+        picks, colour = still.gather(lambda form, _: (form.windows.picks, form.windows.colour))
+        rows = [n for pieces, n in self.layout for _ in range(pieces)]
+        places = jnp.ravel_multi_index((np.repeat(range(box[0]), rows), *picks), box, mode="clip")
+        return Spread.of(probes, places, colour, links)
+
+    @property
+    def layout(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(forms.windows.worth.shape for forms in self.forms)
 
 
 class System(eqx.Module):
@@ -86,9 +110,13 @@ class System(eqx.Module):
     worth: Float[Array, " rows"]
     rolloff: Float[Array, " rows"]
     """These three are as in `Windows`."""
+    colour: Float[Array, " rows"]
+    """The relative variance of the noise in a row of the field itself."""
     count: Float[Array, ""]
     """The number of independent rows."""
     finite: Bool[Array, ""]
+    spread: Spread | None
+    """None for the published pipeline, and if it must be made for each value of the parameters."""
     projector: Projector | None
     """Kept only if some terms hold parameters."""
     layout: tuple[tuple[int, ...], ...] = eqx.field(static=True)
@@ -106,8 +134,9 @@ class System(eqx.Module):
         real, replica = jax.tree.map(lambda *xs: jnp.concatenate(xs)[place], *parts)
         sizes = magnitude(jnp.where(jnp.isfinite(real), real, 0))
         scales = sizes / jnp.prod(projector.steps**derivatives, axis=1)
-        describe = lambda w: (w.gains(derivatives), w.worth, w.share, w.rolloff)
-        gains, worth, share, rolloff = projector.gather(lambda form, _: describe(form.windows))
+        orders = np.array([noise_orders(term, basis) for term in projector.terms])
+        describe = lambda w: (w.gains(orders), w.worth, w.share, w.rolloff, w.gains(0 * orders[:1]))
+        gains, worth, share, rolloff, colour = projector.gather(lambda form, _: describe(form.windows))
         return System(
             Columns(real / sizes[:, None], replica / sizes[:, None]),
             sizes,
@@ -115,10 +144,12 @@ class System(eqx.Module):
             gains,
             worth,
             rolloff,
+            colour[0] / jnp.max(colour),
             jnp.sum(worth * share) * jnp.sum(worth) / jnp.sum(worth**2),
             jnp.stack([jnp.isfinite(each.pieces.values).all() for each in projector.stacks]).all(),
+            None if basis.parameters or projector.forms[0].paper else projector.spread(middle),
             projector if basis.parameters else None,
-            tuple(forms.windows.worth.shape for forms in projector.forms),
+            projector.layout,
         )
 
     def columns_at(self, parameters: Float[Array, " parameters"]) -> Columns:
@@ -130,6 +161,9 @@ class System(eqx.Module):
         chosen = np.flatnonzero(held)
         replace = lambda old, new: old.at[chosen].set(new / self.sizes[chosen, None])
         return jax.tree.map(replace, self.columns, self.projector(chosen, parameters))
+
+    def spread_at(self, parameters: Float[Array, " parameters"]) -> Spread:
+        return self.spread or self.projector.spread(parameters)  # pyright: ignore
 
     def variances(self, replicas: Float[Array, "columns rows"]) -> Float[Array, "columns rows"]:
         """Of each column's noise: the shape is from the windows, and the size from replicas."""

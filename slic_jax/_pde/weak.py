@@ -1,6 +1,7 @@
 """The weak form of a PDE: each term's rows, and the rows that noise alone gives it."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -13,15 +14,16 @@ from .._numerics.arrays import epsilon
 from .._numerics.projection import along
 from .._numerics.smoothing import smooth_channels
 from .._terms.basis import Basis
-from .._terms.expression import Product, interpret, symbols
+from .._terms.expression import Product, interpret
 from .._terms.scope import Term
 from .denoising import denoise, replica
-from .record import Piece, Stack, axis_names
+from .record import Piece, Stack, axis_names, sources_of
 from .windows import Windows, fitted_windows, paper_windows
 
 _ROWS = 2048
 _PAPER_ROWS = 2**16
 _LEAST_ROWS_PER_PIECE = 64
+_ONE = Term.of()
 
 
 class Columns(NamedTuple):
@@ -50,20 +52,20 @@ class PieceForm(eqx.Module):
         if paper:
             smooth = smooth_channels(piece.values, order=2)
             windows = paper_windows(smooth[:fields], stack.tables, rows)
-            return PieceForm(
-                piece,
-                piece.values - smooth,
-                jnp.ones_like(smooth, shape=len(smooth)),
-                windows,
-                paper,
-            )
+            stretch = jnp.ones_like(smooth, shape=len(smooth))
+            return PieceForm(piece, piece.values - smooth, stretch, windows, paper)
         cosines = [jnp.asarray(table.cosines) for table in stack.tables]
-        noise, stretch, ratios = jax.lax.map(
-            lambda channel: denoise(channel, cosines), piece.values
+        noise, stretch, ratios, colours = jax.lax.map(
+            lambda channel: denoise(*channel, cosines), (piece.values, piece.draw)
         )
-        return PieceForm(
-            piece, noise, stretch, fitted_windows(ratios[:fields], stack.tables, rows), paper
-        )
+        colour = jax.tree.map(lambda each: jnp.mean(each[:fields], axis=0), colours)
+        windows = fitted_windows(ratios[:fields], colour, stack.tables, rows)
+        return PieceForm(piece, noise, stretch, windows, paper)
+
+    @property
+    def replicas(self) -> Float[Array, "channels *grid"]:
+        """A second draw of each channel's noise."""
+        return replica(self.noise) if self.piece.draw is None else self.piece.draw
 
     def columns(
         self, terms: Sequence[Term], basis: Basis, stack: Stack, parameters: Mapping[str, Array]
@@ -93,8 +95,14 @@ class PieceForm(eqx.Module):
                 jnp.where(vanishes[:, None, None], 0, rows), mode="drop"
             ), None
 
-        empty = jnp.zeros((len(terms), 2, len(self.windows.worth)), self.noise.dtype)
-        found = jax.lax.scan(jax.checkpoint(add), empty, (jnp.arange(len(products)), places))[0]  # pyright: ignore
+        found = jnp.zeros((len(terms), 2, len(self.windows.worth)), self.noise.dtype)
+        steps = np.arange(len(products))
+        if _ONE in terms:  # Its sums need no grid.
+            each = zip(self.windows.tests, self.windows.picks)
+            ones = math.prod(jnp.sum(tests[0], axis=1)[picks] for tests, picks in each)
+            found = found.at[terms.index(_ONE), 0].set(ones)
+            steps = np.delete(steps, products.index(_ONE.product))
+        found = jax.lax.scan(jax.checkpoint(add), found, (steps, places[steps]))[0]  # pyright: ignore
         return Columns(found[:, 0], found[:, 1])
 
     def _expanded(
@@ -106,13 +114,38 @@ class PieceForm(eqx.Module):
         which stretching the noise to its full variance removes. It also puts back, to first order,
         what smoothing took from the signal.
         """
-        scope, letters, shape = basis.scope, axis_names(basis), self.noise.shape[1:]
+        evaluate, factors_of = self._parts(product, basis, stack, parameters)
+        value, slope = jax.linearize(evaluate, factors_of(self._smooth))
+        # A term such as sqrt(u) has no slope at zero.
+        change = lambda noise: jnp.nan_to_num(slope(factors_of(noise)), posinf=0, neginf=0)
+        real = value if self.paper else value + change(self._stretched)
+        return jnp.stack([real, change(self.replicas)])
+
+    def slope(
+        self, product: Product, factor: str, basis: Basis, stack: Stack,
+        parameters: Mapping[str, Array],
+    ) -> Float[Array, " *grid"]:  # fmt: skip
+        """The derivative of a product by one of its factors, at the smooth fields."""
+        evaluate, factors_of = self._parts(product, basis, stack, parameters)
+        factors = factors_of(self._smooth)
+        moved = lambda value: evaluate(factors | {factor: value})
+        slope = jax.jvp(moved, (factors[factor],), (jnp.ones_like(factors[factor]),))[1]
+        return jnp.nan_to_num(slope, posinf=0, neginf=0)
+
+    @property
+    def _stretched(self) -> Float[Array, "channels *grid"]:
+        return self.stretch.reshape(-1, *[1] * (self.noise.ndim - 1)) * self.noise
+
+    @property
+    def _smooth(self) -> Float[Array, "channels *grid"]:
+        return self.piece.values - self._stretched
+
+    def _parts(
+        self, product: Product, basis: Basis, stack: Stack, parameters: Mapping[str, Array]
+    ) -> tuple[Callable[[dict[str, Array]], Array], Callable[[Array], dict[str, Array]]]:
+        """A product as a function of its measured factors, and those as one of the channels."""
+        letters, variables = axis_names(basis), basis.scope.variables
         known = dict(zip(letters, jnp.ix_(*self.piece.coordinates))) | dict(parameters)
-        sources = {
-            name: scope.partials.get(name, (name, ""))
-            for name in sorted(symbols(product) - known.keys())
-        }
-        used = {variable: scope.variables.index(variable) for variable, _ in sources.values()}
 
         def differentiated(field: Array, derivative: str) -> Array:
             for axis, (letter, table) in enumerate(zip(letters, stack.tables)):
@@ -121,15 +154,11 @@ class PieceForm(eqx.Module):
                     field = along(field, matrix, axis) / self.piece.steps[axis] ** order
             return field
 
-        def evaluate(fields: Mapping[str, Array]) -> Array:
-            factors = {name: differentiated(fields[v], d) for name, (v, d) in sources.items()}
+        def evaluate(factors: dict[str, Array]) -> Array:
             value = jnp.asarray(interpret(product, known | factors), self.noise.dtype)
-            return jnp.broadcast_to(value, shape)
+            return jnp.broadcast_to(value, self.noise.shape[1:])
 
-        noise = {name: self.stretch[i] * self.noise[i] for name, i in used.items()}
-        smooth = {name: self.piece.values[i] - noise[name] for name, i in used.items()}
-        value, slope = jax.linearize(evaluate, smooth)
-        # A term such as sqrt(u) has no slope at zero.
-        change = lambda noise: jnp.nan_to_num(slope(noise), posinf=0, neginf=0)
-        real = value if self.paper else value + change(noise)
-        return jnp.stack([real, change({name: replica(self.noise[i]) for name, i in used.items()})])
+        return evaluate, lambda channels: {
+            name: differentiated(channels[variables.index(variable)], derivative)
+            for name, (variable, derivative) in sources_of(product, basis).items()
+        }

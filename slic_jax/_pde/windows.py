@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._numerics.arrays import divide
+from .._numerics.arrays import divide, root
 from .._numerics.projection import (
     bump,
     independent_share,
@@ -19,10 +19,11 @@ from .._numerics.projection import (
     sliding,
     widest_similar,
 )
+from .denoising import Colour
 from .tables import Tables
 
 # By the number of space axes. Their powers, the products that are formed, stay near 10⁴ or 10⁵.
-_MODES_PER_AXIS = {1: 80, 2: 40, 3: 16}
+MODES_PER_AXIS = {1: 80, 2: 40, 3: 16}
 # A row counts for half where the signal's power is this multiple of the noise's.
 _HALF_WEIGHT = 3.0
 _PAPER_POWER = 8
@@ -40,6 +41,10 @@ class Windows(eqx.Module):
     """Independent rows per row."""
     rolloff: Float[Array, " rows"]
     """How much more noise each row is likely to hold than the smoothest, whatever the equation."""
+    filtered: tuple[Float[Array, "_orders _functions _n"], ...]
+    """What the tests are to the white noise from which the noise was filtered along each axis."""
+    colour: Float[Array, " rows"]
+    """The factor on the noise's power at each row's frequency that those filters leave out."""
 
     def __call__(
         self, values: Float[Array, "k *grid"], derivatives: Int[np.ndarray, "d axes"]
@@ -53,13 +58,16 @@ class Windows(eqx.Module):
         return jnp.moveaxis(project_grid(values, matrices)[:, *places], 0, 1)
 
     def gains(self, derivatives: Int[np.ndarray, "d axes"]) -> Float[Array, "d rows"]:
-        """The variance of each of those rows under white noise of unit variance."""
-        each = zip(self.tests, derivatives.T, self.picks)
-        return math.prod(jnp.sum(t**2, axis=-1)[d[:, None], picks] for t, d, picks in each)  # pyright: ignore
+        """The variance of each of those rows under noise of unit variance."""
+        each = zip(self.filtered, derivatives.T, self.picks)
+        return self.colour * math.prod(jnp.sum(t**2, axis=-1)[d[:, None], picks] for t, d, picks in each)  # pyright: ignore
 
 
 def fitted_windows(
-    ratios: Float[Array, "channels *grid"], tables: Sequence[Tables], rows: int
+    ratios: Float[Array, "channels *grid"],
+    colour: Colour | None,
+    tables: Sequence[Tables],
+    rows: int,
 ) -> Windows:
     """The `rows` products of modes that hold the most signal, given its `ratios` to the noise."""
     for axis, table in enumerate(tables, start=1):
@@ -69,7 +77,7 @@ def fitted_windows(
     ranking = information - 1e-4 * sum(jnp.indices(information.shape, sparse=True))
     axes = range(len(tables))
     kept = [
-        _largest(jnp.sum(ranking, [a for a in axes if a != axis]), _MODES_PER_AXIS[len(axes) - 1])
+        _largest(jnp.sum(ranking, [a for a in axes if a != axis]), MODES_PER_AXIS[len(axes) - 1])
         for axis in axes
     ]
     box = jnp.ix_(*kept)
@@ -86,7 +94,15 @@ def fitted_windows(
         typical = jnp.sum(squares * (ratio + 1e-3)) / jnp.sum(ratio + 1e-3)
         rolloff += (squares / typical) ** (2 if axis else 1)
     tests = tuple(jnp.asarray(table.modes)[:, modes] for table, modes in zip(tables, kept))
-    return Windows(tests, picks, worth, jnp.ones_like(worth), rolloff)
+    ones = jnp.ones_like(worth)
+    if colour is None:
+        return Windows(tests, picks, worth, ones, rolloff, tests, ones)
+    filtered = tuple(
+        (own @ jnp.transpose(table.cosines) * root(power)) @ table.cosines
+        for own, table, power in zip(tests, tables, colour.axes)
+    )
+    at = (jnp.asarray(t.frequencies)[modes[p]] for t, modes, p in zip(tables, kept, picks))
+    return Windows(tests, picks, worth, ones, rolloff, filtered, colour.rest[*at])
 
 
 def _largest(values: Float[Array, " n"], count: int) -> Int[Array, " count"]:
@@ -133,13 +149,16 @@ def paper_windows(
     half_widths = jnp.array(_PAPER_HALF_WIDTHS, smooth.dtype)
     half_width = widest_similar(half_widths, jax.lax.map(resemblance, half_widths))
     worth = inside(half_width).ravel()
+    bumps = tuple(
+        jnp.stack([tests(half_width, axis, d) for d in range(order + 1)])
+        for axis, order in enumerate(highest)
+    )
     return Windows(
-        tuple(
-            jnp.stack([tests(half_width, axis, d) for d in range(order + 1)])
-            for axis, order in enumerate(highest)
-        ),
+        bumps,
         jnp.indices(tuple(map(len, centres))).reshape(len(shape), -1),
         worth,
         worth * math.prod(independent_share(window(half_width, n), stride) for n in shape),
+        jnp.ones_like(worth),
+        bumps,
         jnp.ones_like(worth),
     )
