@@ -15,6 +15,7 @@ from ._model import storage
 from ._model.model import Model
 from ._model.schema import ENTRIES, lookup, numbers, read_entry, texts
 from ._ode.model import ODEModel
+from ._pde.boundary import Boundary, Side, checked
 from ._pde.discover import scope_of
 from ._pde.model import PDEModel
 from ._pointwise.model import FunctionModel, MapModel
@@ -129,7 +130,7 @@ def _basis(document: dict[str, Any], scope: Scope, function: Callable[[str], Cal
     return Basis(terms, scope, tuple(map(bounded, constants, bounds.tolist())))
 
 
-def _grid(document: dict[str, Any], stack: tuple[int, ...]) -> dict[str, tuple]:
+def _grid(document: dict[str, Any], stack: tuple[int, ...]) -> dict[str, Any]:
     grid = [numbers(axis, "grid", (*stack, None)) for axis in lookup(document, "grid")]
     uneven = lookup(document, "uneven", [None] * len(grid))
     if len(uneven) != len(grid):
@@ -138,4 +139,17 @@ def _grid(document: dict[str, Any], stack: tuple[int, ...]) -> dict[str, tuple]:
         n if given is None else tuple(numbers(given, "uneven", (n,)).tolist())
         for n, given in zip((axis.shape[-1] for axis in grid), uneven)
     )
-    return {"grid": tuple(grid), "positions": tuple(positions)}
+    return {
+        "grid": tuple(grid),
+        "positions": tuple(positions),
+        "sides": _sides(document, len(grid)),
+    }
+
+
+def _sides(document: dict[str, Any], axes: int) -> Boundary | None:
+    if (given := lookup(document, "boundary", None)) is None:
+        return None
+    if np.shape(given) != (len(document["names"]), axes, 2):
+        raise ValueError("'boundary' must have two ends for each axis of each field")
+    side = lambda end: Side(lookup(end, "kind"), float(lookup(end, "offset")))
+    return checked(tuple(tuple((side(low), side(high)) for low, high in own) for own in given))

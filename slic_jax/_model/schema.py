@@ -83,6 +83,9 @@ def describe(model: Any, batch: bool) -> dict[str, Any]:
     if model.kind == "pde":
         document["grid"] = list(map(_lists, model.grid))
         document["uneven"] = [None if isinstance(p, int) else list(p) for p in model.positions]
+        document["boundary"] = model.sides and [
+            [[side._asdict() for side in ends] for ends in axes] for axes in model.sides
+        ]
     if model.kind == "kernel":
         document["sizes"] = model.sizes
     for entry in ENTRIES:

@@ -79,7 +79,10 @@ def _spectrum(field: Float[np.ndarray, " *grid"]) -> tuple[Float[np.ndarray, " *
     shapes = [np.stack([k**2, *(np.cos((j + 1) * k) for j in range(_HARMONICS))]) for k in angles]
     along = lambda axis, rows: [np.ix_(*[row] * field.ndim)[axis] for row in rows]
     fine = [np.ones(()), *(s for a, rows in enumerate(shapes) for s in along(a, rows))]
-    coarse = [np.ones(()), *(s for a, rows in enumerate(shapes) for s in along(a, rows @ averages[a].T))]
+    coarse = [
+        np.ones(()),
+        *(s for a, rows in enumerate(shapes) for s in along(a, rows @ averages[a].T)),
+    ]
     design = np.stack([np.broadcast_to(shape, counts).ravel() for shape in coarse], axis=1)
     # The cosines are held towards zero, by a prior of unit width, where the signal hides them.
     prior = np.diag([1e-6, *[1e-6, *[2 / freedom] * _HARMONICS] * field.ndim, 1e-2])

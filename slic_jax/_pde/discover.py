@@ -16,12 +16,14 @@ from .._select.result import Fit
 from .._select.search import AbstractSearch
 from .._terms.basis import Basis
 from .._terms.scope import Scope
+from .boundary import PERIODIC, everywhere, overridden
 from .colour import with_coloured_noise
+from .edges import read_boundary
 from .fitting import fit_system
 from .mending import mend
 from .model import PDEModel
 from .reading import SPACE, Data, read
-from .record import Stack, highest_orders, stack
+from .record import Stack, highest_orders, noise_orders, stack
 from .system import Projector, System
 from .tables import least_length
 from .transport import default_library
@@ -38,6 +40,7 @@ def discover_pde(
     names: Iterable[str] | None = None,
     order: int = 1,
     inputs: Mapping[str, Any] | None = None,
+    boundary: Any = None,
     criterion: str | Criterion = "slic",
     method: str = "auto",
     search: AbstractSearch | None = None,
@@ -61,6 +64,7 @@ def discover_pde(
         names: The fields' names; u, v, w by default.
         order: 1 for u_t = …, or 2 for u_tt = ….
         inputs: Given fields by name. They enter the library and get no equation.
+        boundary: In place of the boundaries read from the data, as for `PDEModel.simulate`.
         criterion: "slic", "aic", "aicc", "hqic", "bic", "kic", "bc", or a function of a
             `Candidate`.
         method: "auto" is the most accurate. "weak" stops after its first regression, and "paper" is
@@ -107,11 +111,22 @@ def discover_pde(
                 "library: a term is not finite on this data, as log(u) or 1/u is not where u "
                 "reaches zero."
             )
+        sides = None
+        if mode() is Mode.HOST:
+            chosen = [term for term, used in zip(basis.terms, fit.support.any(axis=0)) if used]
+            odd = [
+                any(noise_orders(term, basis)[1 + a] % 2 for term in chosen)
+                for a in range(len(space))
+            ]
+            sides = read_boundary(runs, data.runs[0].values.shape[2:], len(equations), odd)
+        if boundary is not None:
+            ring = everywhere(PERIODIC, len(equations), len(space))
+            sides = overridden(sides or ring, boundary, data.names, SPACE[: len(space)])
         grid = tuple(jnp.asarray(axis.coordinates, precision.dtype) for axis in space)
         steps = namespace(space).array([axis.step for axis in space], precision.dtype)
         model = PDEModel(
             fit, basis, equations, remarks + data.remarks, data.names, order,
-            grid, jnp.asarray(steps), tuple(axis.positions for axis in space),
+            grid, jnp.asarray(steps), tuple(axis.positions for axis in space), sides,
         )  # fmt: skip
         return precision.hand_back(model)
 
@@ -128,7 +143,5 @@ def scope_of(variables: tuple[str, ...], dimensions: int, order: int) -> Scope:
 
 
 @program(static=("fields", "order", "paper"))
-def _project(
-    stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool
-) -> System:
+def _project(stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool) -> System:
     return System.of(Projector.of(stacks, basis, fields, order, paper))

@@ -82,7 +82,9 @@ def _overstatement(
 ) -> Float[Array, "equations terms"]:
     """Each chosen coefficient's variance, over what it would be if the rows were independent."""
     real = _weighted(system, weights, fit.parameters).real
-    real, weights, correction, sizes = jax.lax.stop_gradient((real, weights, correction, system.sizes))
+    real, weights, correction, sizes = jax.lax.stop_gradient(
+        (real, weights, correction, system.sizes)
+    )
     spread, (equations, terms) = system.spread_at(fit.parameters), correction.coefficients.shape
     left = jnp.eye(equations, dtype=real.dtype)
     combinations = jnp.concatenate([-correction.coefficients, left], axis=1) / sizes
@@ -121,16 +123,24 @@ def _review(
     refitted = correction.inflation > 0
     # Noise times noise has up to twice the first-order variance, and the replica's adds as much.
     measured = overstatement * (1 + 3 * correction.noisiness)
-    support = jnp.where(refitted, jnp.abs(correction.coefficients) * system.units.T / root(measured) / fit.standard_errors.T, jnp.inf)
+    support = jnp.where(
+        refitted,
+        jnp.abs(correction.coefficients) * system.units.T / root(measured) / fit.standard_errors.T,
+        jnp.inf,
+    )
     weakest = jnp.take_along_axis(measured, jnp.argmin(support, axis=1, keepdims=True), 1)
     # If it fell once a false term had left, that term would come back.
     dispersion = jnp.maximum(weakest, jnp.maximum((used.depth > 0) * used.dispersion, _MARGIN))
     information = system.count / jnp.mean(jnp.maximum(fit.unexplained, NEGLIGIBLE) ** 2)
     fit = fit.replace(
-        coefficients=jnp.where(refitted.T, correction.coefficients.T * system.units, fit.coefficients),
+        coefficients=jnp.where(
+            refitted.T, correction.coefficients.T * system.units, fit.coefficients
+        ),
         standard_errors=fit.standard_errors * (correction.inflation * root(overstatement)).T,
     )
-    return fit, _Whitening(weights, correction.shift, information, jax.lax.stop_gradient(dispersion), used.depth + 1)
+    return fit, _Whitening(
+        weights, correction.shift, information, jax.lax.stop_gradient(dispersion), used.depth + 1
+    )
 
 
 @program
@@ -158,7 +168,9 @@ class ReplicaLineariser(AbstractLineariser):
         return judged(fit, on_host(_explained(self.system, whitening.weights, fit)))
 
     def review(self, used: _Whitening, fit: Fit, reweigh: bool) -> tuple[Fit, _Whitening]:
-        fit, following = _review(self.system, used, fit, self.task.prior.allowed, xp.asarray(reweigh))
+        fit, following = _review(
+            self.system, used, fit, self.task.prior.allowed, xp.asarray(reweigh)
+        )
         return on_host(fit), following
 
     def solve(

@@ -37,8 +37,12 @@ def fill(
     def penalty(axis: int) -> sparse.csr_array:
         n = field.shape[axis]
         steps = sparse.csr_array(np.diff(np.eye(n), min(_ORDER, n - 1), axis=0))
-        factors = [steps.T @ steps if a == axis else sparse.eye_array(m) for a, m in enumerate(field.shape)]
-        return functools.reduce(functools.partial(sparse.kron, format="csr"), factors)[missing.ravel()]
+        factors = [
+            steps.T @ steps if a == axis else sparse.eye_array(m) for a, m in enumerate(field.shape)
+        ]
+        return functools.reduce(functools.partial(sparse.kron, format="csr"), factors)[
+            missing.ravel()
+        ]
 
     pull = functools.reduce(lambda a, b: a + b, (w * penalty(a) for a, w in enumerate(weights)))
     own = pull[:, missing.ravel()]

@@ -51,7 +51,9 @@ def mend(runs: Sequence[Run], labels: Sequence[str], least: Sequence[int]) -> Me
             whole.append(mended)
             filled, outliers = filled + missing, outliers + spikes
     remarks += [f"{filled:,} missing cells were filled from their neighbours."] * bool(filled)
-    remarks += [f"Outliers, each far from all its neighbours, left out: {outliers:,}."] * bool(outliers)
+    remarks += [f"Outliers, each far from all its neighbours, left out: {outliers:,}."] * bool(
+        outliers
+    )
     return Mended(whole, tuple(remarks))
 
 

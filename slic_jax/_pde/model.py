@@ -15,6 +15,8 @@ from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
 from .._terms.basis import Basis
+from .boundary import OPEN, PERIODIC, Boundary, everywhere, in_words, overridden
+from .edges import rings_in
 from .reading import SPACE, channels_of, on_grid
 from .right_side import Equations, finite, spectral
 from .tables import Positions
@@ -37,6 +39,16 @@ class PDEModel(Model):
     """The mean step along each of them."""
     positions: tuple[Positions, ...] = eqx.field(static=True)
     """For each axis, its length, or if it is uneven its coordinates in mean steps."""
+    sides: Boundary | None = eqx.field(static=True, default=None)
+    """The boundaries, unless they were not read: traced data cannot show them."""
+
+    @property
+    def boundary(self) -> dict[str, dict[str, tuple[str, str]]] | None:
+        """For each field and axis, the kinds of its low and high end. None if they were not read."""
+        return self.sides and {
+            name: {a: (low.kind, high.kind) for a, (low, high) in zip(SPACE, axes)}
+            for name, axes in zip(self.names, self.sides)
+        }  # pyright: ignore
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -89,11 +101,11 @@ class PDEModel(Model):
         *,
         rate: ArrayLike | None = None,
         inputs: Mapping[str, ArrayLike | Callable[..., ArrayLike]] | None = None,
+        boundary: Any = None,
     ) -> Trajectory:
-        """Solve the equations, stiff or not, on the model's grid taken as periodic.
+        """Solve the equations, stiff or not, on the model's grid and between its boundaries.
 
-        The period along an axis is its number of points times its step, so the grid must not hold
-        both ends. The states have the shape of `u0` after a leading axis of time.
+        The states have the shape of `u0` after a leading axis of time.
 
         Args:
             u0: The fields at `t[0]`, of shape (*space) or (*space, fields).
@@ -101,12 +113,16 @@ class PDEModel(Model):
             rate: For an equation of second order, u_t at `t[0]`. By default the fields are at rest.
             inputs: Each given field as a JAX function of (t, x, …), or as an array that is constant
                 in time or sampled at `t`. Samples are joined by straight lines.
+            boundary: In place of those read from the data: "periodic", "fixed" or "no flux", a pair
+                for the low and high end, or a dict of those by axis or by field. A fixed end keeps
+                the value that `u0` has there.
         """
         from .simulation import evolve
 
         self._require_even("simulate")
         field = arguments.numbers(u0, "u0", complex_allowed=True)
         start = self._channels(field, "u0", timed=False)
+        sides = self._sides(boundary, start)
         if self.order == 2:
             rates = 0 * start if rate is None else self._channels(rate, "rate", timed=False)
             start = namespace(start, rates).concatenate([start, rates])
@@ -123,7 +139,7 @@ class PDEModel(Model):
         origin, elapsed = from_origin(times)
         with precision_for(equations, start, times, given, self.basis.captured()) as precision:
             operands = precision.cast((equations, start, elapsed, given, origin))
-            result = precision.hand_back(evolve(*operands))
+            result = precision.hand_back(evolve(*operands, sides))
         shape = (len(times), *field.shape)
         return Trajectory(_laid_out_like(field, result.states, shape), result.status)
 
@@ -133,6 +149,24 @@ class PDEModel(Model):
 
         meanings = fields_as_functions(self.basis, self.equations)
         return to_sympy(self._concrete_fit(), self.basis, self.equations, meanings)
+
+    def _data_notes(self) -> tuple[str, ...]:
+        return (*self.remarks, *in_words(self.sides or (), self.names, SPACE))
+
+    def _sides(self, given: Any, start: Any) -> Boundary:
+        """Boundaries that were never read are taken as periodic, if the start allows that."""
+        letters = SPACE[: len(self.grid)]
+        sides = self.sides or everywhere(PERIODIC, len(self.names), len(letters))
+        if self.sides is None and not is_traced(start):
+            sides = rings_in(np.asarray(start))
+        sides = overridden(sides, given, self.names, letters)
+        for letter, axis in zip(letters, zip(*sides)):
+            if any(side.kind == OPEN for ends in axis for side in ends):
+                raise ValueError(
+                    f"No boundary condition is known at an end of {letter}. Pass one, as in "
+                    f'boundary={{"{letter}": "no flux"}}.'
+                )
+        return sides
 
     @property
     def _shape(self) -> tuple[int, ...]:

@@ -77,7 +77,11 @@ def axis_names(basis: Basis) -> str:
 def sources_of(product: Product, basis: Basis) -> dict[str, tuple[str, str]]:
     """The measured factors of a product, each as a variable and a derivative of it."""
     scope = basis.scope
-    held = (name for name in sorted(symbols(product)) if name in scope.variables or name in scope.partials)
+    held = (
+        name
+        for name in sorted(symbols(product))
+        if name in scope.variables or name in scope.partials
+    )
     return {name: scope.partials.get(name, (name, "")) for name in held}
 
 

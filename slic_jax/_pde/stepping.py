@@ -1,4 +1,4 @@
-"""A diffrax solver for stiff equations on a periodic grid."""
+"""A diffrax solver for stiff equations on an even grid."""
 
 from typing import Any, ClassVar
 
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 
 from .._numerics.arrays import divide
+from .walls import Waves
 
 # The estimate is the error of the third-order formula, and the step takes the fourth-order one.
 _LENIENCE = 0.1
@@ -21,13 +22,15 @@ def _lower(tableau: diffrax.ButcherTableau) -> np.ndarray:
     return np.array([np.pad(row, (0, stages - len(row))) for row in ([], *tableau.a_lower)])
 
 
-class FourierIMEX(diffrax.AbstractAdaptiveSolver):
+class WaveIMEX(diffrax.AbstractAdaptiveSolver):
     """Kennedy and Carpenter's fourth-order implicit–explicit pair, for states (fields, *space).
 
     The right side, linearised about the fields' means, is taken implicitly, and the rest
     explicitly. The linear part holds the highest derivatives, which are what is stiff, and it
     couples no two wavenumbers, so each implicit stage is one small solve for each of them.
     """
+
+    waves: Waves
 
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation
@@ -43,20 +46,19 @@ class FourierIMEX(diffrax.AbstractAdaptiveSolver):
         axes = tuple(range(1, y0.ndim))
         level = jnp.broadcast_to(jnp.mean(y0, axes, keepdims=True), y0.shape)
         impulses = jnp.zeros((len(y0), *y0.shape), y0.dtype)
-        impulses = impulses.at[:, :, *[0] * len(axes)].set(jnp.eye(len(y0), dtype=y0.dtype))
+        impulses = impulses.at[:, :, *self.waves.middle].set(jnp.eye(len(y0), dtype=y0.dtype))
         respond = lambda impulse: jax.jvp(lambda y: terms.vf(t0, y, args), (level,), (impulse,))[1]
         # Any split gives the same solution, so this one needs no gradient and may skip a pole.
         responses = jax.lax.stop_gradient(jax.vmap(respond, out_axes=1)(impulses))
         responses = jnp.nan_to_num(responses, posinf=0, neginf=0)
-        return jnp.fft.rfftn(responses, axes=tuple(range(2, y0.ndim + 1)))
+        return self.waves.symbol(responses)
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
     ) -> tuple:
         linear, h = solver_state, jnp.asarray(t1 - t0, y0.dtype)
         axes = tuple(range(-y0.ndim + 1, 0))
-        forward = lambda y: jnp.fft.rfftn(y, axes=axes)
-        back = lambda spectrum: jnp.fft.irfftn(spectrum, y0.shape[1:], axes)
+        forward, back = self.waves.forward, self.waves.back
         constant = lambda values: jnp.asarray(values, y0.dtype)
         combine = lambda weights, rates: sum(weights[i] * rate for i, rate in enumerate(rates))
         identity = jnp.eye(len(y0), dtype=linear.dtype).reshape(len(y0), -1, *[1] * len(axes))

@@ -29,7 +29,9 @@ class Projector(eqx.Module):
     terms: tuple[Term, ...] = eqx.field(static=True)
 
     @staticmethod
-    def of(stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool) -> "Projector":
+    def of(
+        stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool
+    ) -> "Projector":
         pieces = sum(len(stack.pieces.values) for stack in stacks)
         forms = [
             _each(
@@ -136,7 +138,9 @@ class System(eqx.Module):
         scales = sizes / jnp.prod(projector.steps**derivatives, axis=1)
         orders = np.array([noise_orders(term, basis) for term in projector.terms])
         describe = lambda w: (w.gains(orders), w.worth, w.share, w.rolloff, w.gains(0 * orders[:1]))
-        gains, worth, share, rolloff, colour = projector.gather(lambda form, _: describe(form.windows))
+        gains, worth, share, rolloff, colour = projector.gather(
+            lambda form, _: describe(form.windows)
+        )
         return System(
             Columns(real / sizes[:, None], replica / sizes[:, None]),
             sizes,

@@ -21,7 +21,9 @@ class _Transport(Library):
         for given, axes in self.inputs:
             for field in self.fields:
                 for a in axes:
-                    slope, bend = (Term.of(Symbol(given), Symbol(f"{field}_{d}")) for d in (a, 2 * a))
+                    slope, bend = (
+                        Term.of(Symbol(given), Symbol(f"{field}_{d}")) for d in (a, 2 * a)
+                    )
                     yield from (slope, bend, Term(slope.product, a))
 
 

@@ -60,7 +60,9 @@ class Windows(eqx.Module):
     def gains(self, derivatives: Int[np.ndarray, "d axes"]) -> Float[Array, "d rows"]:
         """The variance of each of those rows under noise of unit variance."""
         each = zip(self.filtered, derivatives.T, self.picks)
-        return self.colour * math.prod(jnp.sum(t**2, axis=-1)[d[:, None], picks] for t, d, picks in each)  # pyright: ignore
+        return self.colour * math.prod(
+            jnp.sum(t**2, axis=-1)[d[:, None], picks] for t, d, picks in each
+        )  # pyright: ignore
 
 
 def fitted_windows(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from .._pde.boundary import PERIODIC, everywhere
 from .._pde.discover import scope_of
 from .._pde.right_side import Equations
 from .._pde.simulation import evolve
@@ -71,7 +72,9 @@ class PDESystem:
         truth = coefficient_matrix(self.equations, basis.names)
         with precision_for() as precision:
             equations = Equations(truth, np.zeros(0), grid, steps, basis)
-            u = np.asarray(evolve(*precision.cast((equations, start, self.t)), {}).states)
+            operands = precision.cast((equations, start, self.t, {}, np.zeros(())))
+            ring = everywhere(PERIODIC, len(self.names), len(grid))
+            u = np.asarray(evolve(*operands, ring).states)
         for axis, points in enumerate(self.shape[1:] if self.resolution else (), start=2):
             u = np.asarray(resample(u, points, axis=axis))
         return u[0] if len(u) == 1 else np.moveaxis(u, 0, -1)
