@@ -9,6 +9,7 @@ from .._checks import in_order
 from .._runtime.precision import namespace
 from .._terms.scope import Scope
 from . import arguments
+from .labelled import as_tables
 from .layouts import LEAST_SAMPLES, column_names, depth, has_own_index, signal, split_runs, table
 from .record import Run
 from .runs import Runs
@@ -102,6 +103,7 @@ def read(
     x: Any, t: Any, names: Iterable[str] | None, inputs: Mapping[str, Any] | None, weights: Any
 ) -> Measurements:
     """Check everything that describes the runs."""
+    x, t = as_tables(x, t)
     plain, several = split_runs(x)
     timed, t = _with_times(plain, t, several)
     timed, columns = column_names(timed, "x")

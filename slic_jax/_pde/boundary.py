@@ -75,6 +75,16 @@ def checked(boundary: Boundary) -> Boundary:
     return boundary
 
 
+def require_known(boundary: Boundary, letters: str) -> Boundary:
+    for letter, axis in zip(letters, zip(*boundary)):
+        if any(side.kind == OPEN for ends in axis for side in ends):
+            raise ValueError(
+                f"A simulation needs a boundary condition, and none is known at an end of {letter}. "
+                f'Pass one, as in boundary={{"{letter}": "no flux"}}.'
+            )
+    return boundary
+
+
 def in_words(boundary: Boundary, names: Sequence[str], letters: str) -> Iterator[str]:
     """A sentence on the boundaries, unless all are periodic."""
     kinds = {side.kind for axes in boundary for ends in axes for side in ends}

@@ -1,6 +1,6 @@
 """The entry point for PDEs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,33 +8,22 @@ import jax.numpy as jnp
 from .._data import arguments
 from .._runtime.modes import Mode, mode
 from .._runtime.precision import is_traced, namespace, precision_for
-from .._runtime.programs import program
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
 from .._select.prior import Task
-from .._select.result import Fit
 from .._select.search import AbstractSearch
-from .._terms.basis import Basis
 from .._terms.scope import Scope
-from .boundary import PERIODIC, everywhere, overridden
-from .colour import with_coloured_noise
-from .edges import read_boundary
-from .fitting import fit_system
-from .mending import mend
 from .model import PDEModel
-from .reading import SPACE, Data, read
-from .record import Stack, highest_orders, noise_orders, stack
-from .system import Projector, System
+from .reading import SPACE, read
+from .routes import by_simulation, by_weak_form
 from .tables import least_length
 from .transport import default_library
-
-_CORRELATED = "The noise is correlated between neighbouring cells, and was allowed for as such."
 
 
 def discover_pde(
     u: Any,
-    t: Any,
-    grid: Any,
+    t: Any = None,
+    grid: Any = None,
     *,
     library: Libraries | None = None,
     names: Iterable[str] | None = None,
@@ -56,11 +45,13 @@ def discover_pde(
 
     Args:
         u: The field, of shape (time, *space) or (time, *space, fields), or a list of such runs.
-            A complex field becomes two real ones. NaN marks a missing cell.
+            A complex field becomes two real ones. NaN marks a missing or masked cell. An xarray
+            `DataArray` or `Dataset` is read by the names of its axes, and needs no `t` or `grid`.
         t: A step or a vector of times, or a list with one of those for each run.
         grid: A tuple of one to three coordinate vectors, named x, y and z, or a list with one
             tuple for each run.
-        library: The candidate terms, or a dict with a library for each equation.
+        library: The candidate terms, or a dict with a library for each equation. By default
+            `Derivatives(Polynomial(3), order=4)`, with transport by any input that varies in space.
         names: The fields' names; u, v, w by default.
         order: 1 for u_t = …, or 2 for u_tt = ….
         inputs: Given fields by name. They enter the library and get no equation.
@@ -89,39 +80,20 @@ def discover_pde(
     for name, term in zip(basis.names, basis.terms):
         if term.derivative.count("t") >= order:
             raise ValueError(f"library: {name} is of as high an order in time as the left side.")
-    least = [least_length(needed) for needed in highest_orders(basis, order)[0]]
-    runs, remarks = mend(data.runs, data.labels, least)
-    stacks = stack(runs, basis, order)
-    with precision_for(stacks, criterion, search, basis.captured()) as precision:
+    with precision_for(data.runs, criterion, search, basis.captured()) as precision:
         task = Task(basis.anonymous, precision.cast(prior), criterion, search)
-
-        def fitted(stacks: Sequence[Stack]) -> Fit:
-            paper = method == "paper"
-            system = _project(precision.cast(stacks), task.basis, len(equations), order, paper)
-            return fit_system(system, task, method).failing_unless(data.regular)
-
-        fit = fitted(stacks)
-        doubtful = method == "auto" and mode() is Mode.HOST and fit.ok and not fit.adequate.all()
-        if doubtful and (coloured := with_coloured_noise(runs)):
-            second = fitted(stack(coloured, basis, order))
-            if second.adequate.all():
-                fit, runs, remarks = second, coloured, (*remarks, _CORRELATED)
+        short = min(run.values.shape[1] for run in data.runs) < least_length(order)
+        simulated = short and order == 1 and method == "auto" and mode() is Mode.HOST
+        fit, sides, remarks = (
+            by_simulation(data, task, boundary, precision)
+            if simulated
+            else by_weak_form(data, task, boundary, precision, order, method)
+        )
         if not is_traced(fit.ok) and not fit.ok:
             raise ValueError(
                 "library: a term is not finite on this data, as log(u) or 1/u is not where u "
                 "reaches zero."
             )
-        sides = None
-        if mode() is Mode.HOST:
-            chosen = [term for term, used in zip(basis.terms, fit.support.any(axis=0)) if used]
-            odd = [
-                any(noise_orders(term, basis)[1 + a] % 2 for term in chosen)
-                for a in range(len(space))
-            ]
-            sides = read_boundary(runs, data.runs[0].values.shape[2:], len(equations), odd)
-        if boundary is not None:
-            ring = everywhere(PERIODIC, len(equations), len(space))
-            sides = overridden(sides or ring, boundary, data.names, SPACE[: len(space)])
         grid = tuple(jnp.asarray(axis.coordinates, precision.dtype) for axis in space)
         steps = namespace(space).array([axis.step for axis in space], precision.dtype)
         model = PDEModel(
@@ -140,8 +112,3 @@ def scope_of(variables: tuple[str, ...], dimensions: int, order: int) -> Scope:
         if name in scope.extras or name in scope.partials:
             raise ValueError(f"names: {name!r} already stands for a coordinate or a derivative.")
     return scope
-
-
-@program(static=("fields", "order", "paper"))
-def _project(stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool) -> System:
-    return System.of(Projector.of(stacks, basis, fields, order, paper))

@@ -71,7 +71,9 @@ def _tests(n: int) -> _Tests:
         np.eye(2) / 2 if s.kind == PERIODIC else np.diag(np.eye(2)[e]) for s, e in _CANDIDATES
     ]
     scatters = [[np.kron(share, fit(*each)[1]).ravel() for share in shares] for each in fits]
-    return _Tests(table(0), np.stack([table(extra) - table(0) for extra in (-1, 1)]), np.array(scatters))
+    return _Tests(
+        table(0), np.stack([table(extra) - table(0) for extra in (-1, 1)]), np.array(scatters)
+    )
 
 
 @functools.lru_cache(maxsize=16)
@@ -118,7 +120,9 @@ def _misfits(runs: Sequence[Run], channel: int, axis: int) -> Float[np.ndarray, 
     noise = white(tests.mismatches)
     if draws := [run.draw[channel] for run in runs if run.draw is not None]:
         noise = np.maximum(noise, power(tests.mismatches, _moments(draws, axis, width)[0]))
-    truncation = sum(np.maximum(power(each, moments) - white(each), 0) for each in tests.truncations)
+    truncation = sum(
+        np.maximum(power(each, moments) - white(each), 0) for each in tests.truncations
+    )
     spread = np.var(fields[0][:: max(len(fields[0]) // _BLOCKS, 1)])
     # A polynomial says nothing if it is too wide to follow the field.
     follows = within_noise(divide(scatter, scatter[:, :1]), 1.0, counts[:, None, None, None])
@@ -150,16 +154,22 @@ def read_boundary(
         if not runs or shape[axis] < _NARROWEST:
             return [(Side.usual(OPEN),) * 2] * fields
         misfits = np.array([_misfits(runs, channel, axis + 1) for channel in range(fields)])
-        ring, ring_misfit = _likeliest(misfits.max(axis=0), np.flatnonzero(kinds == PERIODIC).tolist())
+        ring, ring_misfit = _likeliest(
+            misfits.max(axis=0), np.flatnonzero(kinds == PERIODIC).tolist()
+        )
         # Coordinates at odd multiples of half a step are the centres of cells.
         coordinates, step, _ = runs[0].axes[1 + axis]
         centred = abs(coordinates[0] / step % 1 - 0.5) < 0.01
         order = lambda i: (kinds[i] == FIXED, centred and _CANDIDATES[i][0].offset != 0.5)
-        at = lambda end: [i for i, (s, e) in enumerate(_CANDIDATES) if s.kind != PERIODIC and e == end]
+        at = lambda end: [
+            i for i, (s, e) in enumerate(_CANDIDATES) if s.kind != PERIODIC and e == end
+        ]
         walls = [[_likeliest(own, sorted(at(end), key=order)) for end in (0, 1)] for own in misfits]
         wall_misfit = max(misfit for ends in walls for _, misfit in ends)
         quiet = np.isfinite(misfits[:, kinds != PERIODIC]).all()
-        if ring.kind == PERIODIC and (directed[axis] or not quiet or wall_misfit > _LEEWAY * ring_misfit):
+        if ring.kind == PERIODIC and (
+            directed[axis] or not quiet or wall_misfit > _LEEWAY * ring_misfit
+        ):
             return [(ring, ring)] * fields
         return [(low, high) for (low, _), (high, _) in walls]
 

@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._data import arguments
+from .._data.labelled import as_arrays, is_labelled
 from .._data.times import from_origin, increasing_times, seconds
 from .._model.model import Model
 from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
 from .._terms.basis import Basis
-from .boundary import OPEN, PERIODIC, Boundary, everywhere, in_words, overridden
+from .boundary import PERIODIC, Boundary, everywhere, in_words, overridden, require_known
 from .edges import rings_in
 from .reading import SPACE, channels_of, on_grid
 from .right_side import Equations, finite, spectral
@@ -73,6 +74,7 @@ class PDEModel(Model):
             inputs: The given fields that the chosen terms hold.
             periodic: Take derivatives by the Fourier transform, not by finite differences.
         """
+        u, rate = self._plain(u), self._plain(rate)
         field = arguments.numbers(u, "u", complex_allowed=True)
         timed = field.ndim > len(self.grid) + (len(self.names) > 1 + (field.dtype.kind == "c"))
         timed &= field.shape != (*self._shape, 1)
@@ -120,6 +122,7 @@ class PDEModel(Model):
         from .simulation import evolve
 
         self._require_even("simulate")
+        u0, rate = self._plain(u0), self._plain(rate)
         field = arguments.numbers(u0, "u0", complex_allowed=True)
         start = self._channels(field, "u0", timed=False)
         sides = self._sides(boundary, start)
@@ -159,18 +162,16 @@ class PDEModel(Model):
         sides = self.sides or everywhere(PERIODIC, len(self.names), len(letters))
         if self.sides is None and not is_traced(start):
             sides = rings_in(np.asarray(start))
-        sides = overridden(sides, given, self.names, letters)
-        for letter, axis in zip(letters, zip(*sides)):
-            if any(side.kind == OPEN for ends in axis for side in ends):
-                raise ValueError(
-                    f"No boundary condition is known at an end of {letter}. Pass one, as in "
-                    f'boundary={{"{letter}": "no flux"}}.'
-                )
-        return sides
+        return require_known(overridden(sides, given, self.names, letters), letters)
 
     @property
     def _shape(self) -> tuple[int, ...]:
         return tuple(coordinates.shape[-1] for coordinates in self.grid)
+
+    def _plain(self, given: Any) -> Any:
+        if is_labelled(given) and set(self.names) <= set(getattr(given, "data_vars", ())):
+            given = given[list(self.names)]
+        return as_arrays(given, len(self.grid))
 
     def _channels(self, given: Any, argument: str, timed: bool) -> Any:
         field = arguments.numbers(given, argument, complex_allowed=True)
@@ -187,7 +188,7 @@ class PDEModel(Model):
         for name in inputs or {}:
             if name not in self.inputs:
                 raise ValueError(f"inputs: the model has no input named {name!r}.")
-        return inputs or {}
+        return {name: self._plain(given) for name, given in (inputs or {}).items()}
 
     def _require_even(self, purpose: str) -> None:
         for letter, positions in zip(SPACE, self.positions):

@@ -9,10 +9,12 @@ import numpy as np
 
 from .._checks import in_order
 from .._data import arguments
+from .._data.labelled import Fields, as_fields
 from .._data.runs import Runs
 from .._data.times import stamps_and_steps
 from .._runtime.precision import is_traced, namespace
 from .record import Axis, Run
+from .tables import least_length
 
 SPACE = "xyz"
 # A longer step, as a multiple of the median, is a gap that interpolation cannot be trusted across.
@@ -33,6 +35,7 @@ class Data(NamedTuple):
 
 
 def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) -> Data:
+    u, t, grid, names, inputs, renamed = as_fields(Fields(u, t, grid, names, inputs))
     own_grids = isinstance(grid, list) and bool(grid) and isinstance(grid[0], tuple)
     several = own_grids or _is_list_of_runs(u, _vectors(grid))
     given = Runs.of(u if several else [u], several, "u", _field)
@@ -66,7 +69,7 @@ def read(u: Any, t: Any, grid: Any, names: Iterable[str] | None, inputs: Any) ->
         f"The steps along {a} are uneven, so terms were interpolated." for a in sorted(uneven)
     ]
     names = _names(names, *kinds.pop()[1:])
-    return Data(runs, names, input_names, tuple(remarks), regular, given.labels, varying)
+    return Data(runs, names, input_names, (*renamed, *remarks), regular, given.labels, varying)
 
 
 def _field(run: Any, label: str) -> Any:
@@ -158,7 +161,8 @@ def read_axis(given: Any, length: int, argument: str) -> Axis:
     coordinates, steps = stamps_and_steps(given, length, argument)
     if is_traced(steps):
         return Axis(coordinates, steps.mean(), True)
-    if steps.max() > _LONGEST_STEP * np.median(steps):
+    # So few frames are fitted by simulation, which interpolates nothing.
+    if length >= least_length(1) and steps.max() > _LONGEST_STEP * np.median(steps):
         at = int(np.argmax(steps)) + 1
         raise ValueError(
             f"{argument} has a gap before index {at}, {steps.max() / np.median(steps):.3g} times "

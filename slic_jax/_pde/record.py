@@ -101,17 +101,22 @@ def highest_orders(basis: Basis, order: int) -> tuple[list[int], list[int]]:
     return overall.tolist(), [max(d.count(a) for d in factors) for a in letters]
 
 
-def stack(runs: Sequence[Run], basis: Basis, order: int) -> list[Stack]:
-    """Group the runs for a search of `basis` in an equation of the given `order` in time."""
-    letters, (weak, pointwise) = axis_names(basis), highest_orders(basis, order)
-    groups: dict[tuple[tuple[Positions, ...], bool], list[Piece]] = {}
+def require_room(runs: Sequence[Run], basis: Basis, order: int, timed: bool = True) -> None:
+    each = list(zip(axis_names(basis), highest_orders(basis, order)[0]))
     for run in runs:
-        for letter, axis, needed in zip(letters, run.axes, weak):
+        for (letter, needed), axis in list(zip(each, run.axes))[not timed :]:
             if len(axis.coordinates) < least_length(needed):
                 raise ValueError(
                     f"The grid is too small: u has {len(axis.coordinates)} points along {letter}, "
                     f"and derivatives of order {needed} need at least {least_length(needed)}."
                 )
+
+
+def stack(runs: Sequence[Run], basis: Basis, order: int) -> list[Stack]:
+    """Group the runs for a search of `basis` in an equation of the given `order` in time."""
+    weak, pointwise = highest_orders(basis, order)
+    groups: dict[tuple[tuple[Positions, ...], bool], list[Piece]] = {}
+    for run in runs:
         for values, axes, draw in _pieces(run):
             steps = namespace(axes).stack([axis.step for axis in axes])
             key = tuple(axis.positions for axis in axes), draw is None

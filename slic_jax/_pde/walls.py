@@ -133,3 +133,11 @@ class Waves:
     def symbol(self, responses: Array) -> Array:
         """What an operator does to each mode, from its responses to an impulse at the `middle`."""
         return self._around_rings(self._between_walls(responses, 2))
+
+
+def real_modes(n: int, ends: Ends) -> Float[np.ndarray, "n modes"]:
+    """Smooth shapes of unit length that keep to the boundaries. On a ring they are Hartley's."""
+    if ends[0].kind != PERIODIC:
+        return _modes(n, ends)[1]
+    angles = 2 * np.pi / n * np.outer(np.arange(n), np.arange(n))
+    return (np.cos(angles) + np.sin(angles)) / np.sqrt(n)

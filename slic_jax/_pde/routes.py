@@ -1,0 +1,112 @@
+"""From checked runs to a fit: by the weak form, or for a few frames by simulation."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._runtime.modes import Mode, mode
+from .._runtime.precision import Precision
+from .._runtime.programs import program
+from .._select.prior import Task
+from .._select.result import Fit
+from .._terms.basis import Basis
+from .boundary import PERIODIC, Boundary, everywhere, overridden, require_known
+from .colour import with_coloured_noise
+from .edges import read_boundary
+from .fitting import fit_system
+from .holes import fill, wide_holes
+from .mending import mend
+from .reading import SPACE, Data
+from .record import Run, Stack, highest_orders, noise_orders, require_room, stack
+from .right_side import Equations
+from .system import Projector, System
+from .tables import least_length
+
+LEAST_FRAMES = 3
+
+
+class Found(NamedTuple):
+    fit: Fit
+    sides: Boundary | None
+    remarks: tuple[str, ...]
+
+
+@program(static=("fields", "order", "paper"))
+def _project(stacks: Sequence[Stack], basis: Basis, fields: int, order: int, paper: bool) -> System:
+    return System.of(Projector.of(stacks, basis, fields, order, paper))
+
+
+def by_weak_form(
+    data: Data, task: Task, boundary: Any, precision: Precision, order: int, method: str
+) -> Found:
+    basis, fields, shape = task.basis, len(data.names), data.runs[0].values.shape[2:]
+    least = [least_length(needed) for needed in highest_orders(basis, order)[0]]
+    require_room(data.runs, basis, order)
+    runs, remarks = mend(data.runs, data.labels, least)
+
+    def fitted(runs: Sequence[Run]) -> Fit:
+        stacks = precision.cast(stack(runs, basis, order))
+        system = _project(stacks, basis, fields, order, method == "paper")
+        return fit_system(system, task, method).failing_unless(data.regular)
+
+    fit, sides = fitted(runs), None
+    if mode() is Mode.HOST and fit.ok:
+        if method == "auto" and not fit.adequate.all() and (coloured := with_coloured_noise(runs)):
+            second = fitted(coloured)
+            if second.adequate.all():
+                remark = "The noise is correlated between neighbouring cells, and was allowed for."
+                fit, runs, remarks = second, coloured, (*remarks, remark)
+        chosen = np.flatnonzero(fit.support.any(axis=0))
+        orders = np.reshape(
+            [noise_orders(basis.terms[i], basis) for i in chosen], (-1, 1 + len(shape))
+        )
+        sides = read_boundary(runs, shape, fields, np.any(orders[:, 1:] % 2, axis=0).tolist())
+    if boundary is not None:
+        sides = sides or everywhere(PERIODIC, fields, len(shape))
+        sides = overridden(sides, boundary, data.names, SPACE[: len(shape)])
+    return Found(fit, sides, remarks)
+
+
+def by_simulation(data: Data, task: Task, boundary: Any, precision: Precision) -> Found:
+    from .few_frames import fit_frames
+    from .shooting import Frames
+    from .simulation import distinct_cells
+
+    _require_simulable(data, task.basis)
+    space, fields = data.runs[0].axes[1:], len(data.names)
+    shape, letters = tuple(len(axis.coordinates) for axis in space), SPACE[: len(space)]
+    filled = lambda run: np.stack([fill(np.asarray(channel, float))[0] for channel in run.values])
+    runs = [run._replace(values=filled(run)) for run in data.runs]
+    sides = read_boundary(runs, shape, fields, [False] * len(shape))
+    sides = require_known(overridden(sides, boundary, data.names, letters), letters)
+
+    cells = distinct_cells(sides)
+    frames = [
+        Frames.of(run.values[..., *cells], 1.0 * run.axes[0].coordinates, sides) for run in runs
+    ]
+    counted = [np.isfinite(run.values[:fields, :, *cells]) for run in data.runs]
+    grid = tuple(1.0 * axis.coordinates[part] for axis, part in zip(space, cells))
+    steps: Any = np.array([axis.step for axis in space])
+    law = Equations(np.zeros(0), np.zeros(0), grid, steps, task.basis)
+    fit = fit_frames(precision.cast(frames), counted, precision.cast(law), sides, task)
+    return Found(fit, sides, ("With so few frames, the equations were fitted by simulation.",))
+
+
+def _require_simulable(data: Data, basis: Basis) -> None:
+    reason = f"With fewer than {least_length(1)} frames the fit is by simulation, which needs"
+    first = data.runs[0].axes[1:]
+    require_room(data.runs, basis, 1, timed=False)
+    for run, label in zip(data.runs, data.labels):
+        if (count := run.values.shape[1]) < LEAST_FRAMES:
+            raise ValueError(f"{label} has {count} frames, and the least is {LEAST_FRAMES}.")
+        same = lambda a, b: (
+            a.positions == b.positions
+            and np.allclose(a.coordinates, b.coordinates, 0, 1e-3 * a.step)
+        )
+        if not all(a.even and same(a, b) for a, b in zip(run.axes[1:], first)):
+            raise ValueError(f"{reason} one evenly spaced grid for all runs.")
+        if any(wide_holes(np.isnan(channel).all(axis=0)).any() for channel in run.values):
+            raise ValueError(f"{reason} a grid with no masked region, and {label} has one.")
+    if basis.parameters:
+        raise ValueError(f"{reason} a library with no unknown constants.")
