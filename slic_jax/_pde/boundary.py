@@ -75,6 +75,10 @@ def checked(boundary: Boundary) -> Boundary:
     return boundary
 
 
+def is_known(boundary: Boundary) -> bool:
+    return all(side.kind != OPEN for axes in boundary for ends in axes for side in ends)
+
+
 def require_known(boundary: Boundary, letters: str) -> Boundary:
     for letter, axis in zip(letters, zip(*boundary)):
         if any(side.kind == OPEN for ends in axis for side in ends):

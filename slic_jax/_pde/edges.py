@@ -139,41 +139,45 @@ def _likeliest(misfits: np.ndarray, wanted: Sequence[int]) -> tuple[Side, float]
     return _CANDIDATES[best][0] if np.isfinite(least) else Side.usual(OPEN), least
 
 
-def read_boundary(
-    runs: Sequence[Run], shape: tuple[int, ...], fields: int, directed: Sequence[bool]
-) -> Boundary:
-    """The boundaries of the runs whose space has this `shape`.
+def _readings(runs: Sequence[Run], fields: int, axis: int, directed: bool) -> list[list[Ends]]:
+    """Each field's ends along one axis: the likeliest reading, and then others that may hold."""
+    misfits = np.array([_misfits(runs, channel, axis) for channel in range(fields)])
+    kinds = np.array([side.kind for side, _ in _CANDIDATES])
+    ring, ring_misfit = _likeliest(misfits.max(axis=0), np.flatnonzero(kinds == PERIODIC).tolist())
+    # Coordinates at odd multiples of half a step are the centres of cells.
+    coordinates, step, _ = runs[0].axes[axis]
+    centred = abs(coordinates[0] / step % 1 - 0.5) < 0.01
+    order = lambda i: (kinds[i] == FIXED, centred and _CANDIDATES[i][0].offset != 0.5)
+    at = lambda end: [i for i, (s, e) in enumerate(_CANDIDATES) if s.kind != PERIODIC and e == end]
+    found = [[_likeliest(own, sorted(at(end), key=order)) for end in (0, 1)] for own in misfits]
+    walls = [(low, high) for (low, _), (high, _) in found]
+    # Half a step makes little difference to a slope, so the edges seldom show where it vanishes.
+    moved = lambda side: side._replace(offset=0.5 - side.offset) if side.kind == NO_FLUX else side
+    readings = [walls, [(moved(low), moved(high)) for low, high in walls]]
+    if ring.kind == PERIODIC:
+        quiet = np.isfinite(misfits[:, kinds != PERIODIC]).all()
+        worse = max(misfit for ends in found for _, misfit in ends) > _LEEWAY * ring_misfit
+        readings.insert(0 if directed or worse or not quiet else 1, [(ring, ring)] * fields)
+    return readings
 
-    A field that is flat and still at both ends fits a ring and walls alike. It gets a ring only along an
-    axis that is `directed`: where the equations hold an odd derivative, which no mirror respects.
+
+def possible_boundaries(
+    runs: Sequence[Run], shape: tuple[int, ...], fields: int, directed: Sequence[bool]
+) -> list[Boundary]:
+    """For the runs whose space has this `shape`: the likeliest, then others that differ on one axis.
+
+    A field that is flat and still at both ends fits a ring and walls alike. It gets a ring only along
+    an axis that is `directed`: where the equations hold an odd derivative, which no mirror respects.
     """
     runs = [run for run in runs if run.values.shape[2:] == shape]
-    kinds = np.array([side.kind for side, _ in _CANDIDATES])
-
-    def along(axis: int) -> list[Ends]:
-        if not runs or shape[axis] < _NARROWEST:
-            return [(Side.usual(OPEN),) * 2] * fields
-        misfits = np.array([_misfits(runs, channel, axis + 1) for channel in range(fields)])
-        ring, ring_misfit = _likeliest(
-            misfits.max(axis=0), np.flatnonzero(kinds == PERIODIC).tolist()
-        )
-        # Coordinates at odd multiples of half a step are the centres of cells.
-        coordinates, step, _ = runs[0].axes[1 + axis]
-        centred = abs(coordinates[0] / step % 1 - 0.5) < 0.01
-        order = lambda i: (kinds[i] == FIXED, centred and _CANDIDATES[i][0].offset != 0.5)
-        at = lambda end: [
-            i for i, (s, e) in enumerate(_CANDIDATES) if s.kind != PERIODIC and e == end
-        ]
-        walls = [[_likeliest(own, sorted(at(end), key=order)) for end in (0, 1)] for own in misfits]
-        wall_misfit = max(misfit for ends in walls for _, misfit in ends)
-        quiet = np.isfinite(misfits[:, kinds != PERIODIC]).all()
-        if ring.kind == PERIODIC and (
-            directed[axis] or not quiet or wall_misfit > _LEEWAY * ring_misfit
-        ):
-            return [(ring, ring)] * fields
-        return [(low, high) for (low, _), (high, _) in walls]
-
-    return tuple(zip(*map(along, range(len(shape)))))
+    unknown = [[(Side.usual(OPEN),) * 2] * fields]
+    axes = [
+        _readings(runs, fields, 1 + a, directed[a]) if runs and n >= _NARROWEST else unknown
+        for a, n in enumerate(shape)
+    ]
+    best = [readings[0] for readings in axes]
+    others = ([*best[:a], each, *best[a + 1 :]] for a, own in enumerate(axes) for each in own[1:])
+    return [tuple(zip(*reading)) for reading in (best, *others)]
 
 
 def rings_in(frame: Float[np.ndarray, "fields *space"]) -> Boundary:

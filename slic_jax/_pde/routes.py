@@ -11,9 +11,9 @@ from .._runtime.programs import program
 from .._select.prior import Task
 from .._select.result import Fit
 from .._terms.basis import Basis
-from .boundary import PERIODIC, Boundary, everywhere, overridden, require_known
+from .boundary import PERIODIC, Boundary, everywhere, is_known, overridden, require_known
 from .colour import with_coloured_noise
-from .edges import read_boundary
+from .edges import possible_boundaries
 from .fitting import fit_system
 from .holes import fill, wide_holes
 from .mending import mend
@@ -61,7 +61,8 @@ def by_weak_form(
         orders = np.reshape(
             [noise_orders(basis.terms[i], basis) for i in chosen], (-1, 1 + len(shape))
         )
-        sides = read_boundary(runs, shape, fields, np.any(orders[:, 1:] % 2, axis=0).tolist())
+        directed = np.any(orders[:, 1:] % 2, axis=0).tolist()
+        sides = possible_boundaries(runs, shape, fields, directed)[0]
     if boundary is not None:
         sides = sides or everywhere(PERIODIC, fields, len(shape))
         sides = overridden(sides, boundary, data.names, SPACE[: len(shape)])
@@ -70,6 +71,7 @@ def by_weak_form(
 
 def by_simulation(data: Data, task: Task, boundary: Any, precision: Precision) -> Found:
     from .few_frames import fit_frames
+    from .refitting import ShortRuns
     from .shooting import Frames
     from .simulation import distinct_cells
 
@@ -78,19 +80,32 @@ def by_simulation(data: Data, task: Task, boundary: Any, precision: Precision) -
     shape, letters = tuple(len(axis.coordinates) for axis in space), SPACE[: len(space)]
     filled = lambda run: np.stack([fill(np.asarray(channel, float))[0] for channel in run.values])
     runs = [run._replace(values=filled(run)) for run in data.runs]
-    sides = read_boundary(runs, shape, fields, [False] * len(shape))
-    sides = require_known(overridden(sides, boundary, data.names, letters), letters)
-
-    cells = distinct_cells(sides)
-    frames = [
-        Frames.of(run.values[..., *cells], 1.0 * run.axes[0].coordinates, sides) for run in runs
+    readings = [
+        overridden(each, boundary, data.names, letters)
+        for each in possible_boundaries(runs, shape, fields, [False] * len(shape))
     ]
-    counted = [np.isfinite(run.values[:fields, :, *cells]) for run in data.runs]
+    first = require_known(readings[0], letters)
+    cells = distinct_cells(first)
     grid = tuple(1.0 * axis.coordinates[part] for axis, part in zip(space, cells))
     steps: Any = np.array([axis.step for axis in space])
-    law = Equations(np.zeros(0), np.zeros(0), grid, steps, task.basis)
-    fit = fit_frames(precision.cast(frames), counted, precision.cast(law), sides, task)
-    return Found(fit, sides, ("With so few frames, the equations were fitted by simulation.",))
+    library = precision.cast(Equations(np.zeros(0), np.zeros(0), grid, steps, task.basis))
+
+    def record(sides: Boundary) -> ShortRuns:
+        frames = [
+            Frames.of(
+                run.values[..., *cells],
+                np.isfinite(given.values[..., *cells]),
+                1.0 * run.axes[0].coordinates,
+                sides,
+            )
+            for run, given in zip(runs, data.runs)
+        ]
+        return ShortRuns(precision.cast(frames), library, sides, np.ravel(task.prior.fixed))
+
+    usable = (each for each in readings if is_known(each) and distinct_cells(each) == cells)
+    fit, best = fit_frames(list(map(record, dict.fromkeys(usable))), task)
+    remark = "With so few frames, the equations were fitted by simulation."
+    return Found(fit, best.boundary, (remark,))
 
 
 def _require_simulable(data: Data, basis: Basis) -> None:

@@ -9,7 +9,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._numerics.arrays import magnitude
 from .._runtime.programs import program
@@ -22,24 +22,26 @@ from .walls import real_modes
 # The most modes of a first frame that are fitted, by the number of space axes. Each is one more
 # derivative of the path.
 _MODES = {1: 48, 2: 96, 3: 96}
-# Derivatives by this many coefficients are carried at a time.
-SLOTS = 8
-# The error allowed in a step, as a share of the field. The solver's estimate is an order too high.
-_TOLERANCE = 1e-4
-_FEWEST_STEPS, _MOST_STEPS = 4, 256
+# Derivatives by coefficients are carried this many at a time.
+_SLOTS = 4
+_FEWEST_STEPS, _MOST_STEPS = 4, 512
 
 
 class Frames(NamedTuple):
     """One run, with the modes in which its true first frame may differ from the measured one."""
 
     values: Float[np.ndarray, "fields time *space"]
+    counted: Bool[np.ndarray, "fields time *space"]
+    """False where a value was missing, and is only filled in."""
     inputs: Float[np.ndarray, "inputs time *space"]
     times: Float[np.ndarray, " time"]
     start: Float[np.ndarray, "fields *space"]
     modes: Float[np.ndarray, "modes fields *space"]
 
     @staticmethod
-    def of(channels: np.ndarray, times: np.ndarray, boundary: Boundary) -> "Frames":
+    def of(
+        channels: np.ndarray, counted: np.ndarray, times: np.ndarray, boundary: Boundary
+    ) -> "Frames":
         fields, shape = len(boundary), channels.shape[2:]
         starts, modes = [], []
         for index, (frames, axes) in enumerate(zip(channels, boundary)):
@@ -55,9 +57,8 @@ class Frames(NamedTuple):
             first, *own = _transformed(chosen.reshape(-1, *shape), bases)
             starts.append(first)
             modes += [np.multiply.outer(np.arange(fields) == index, mode) for mode in own]
-        return Frames(
-            channels[:fields], channels[fields:], times, np.stack(starts), np.stack(modes)
-        )
+        values, inputs = np.split(channels, [fields])
+        return Frames(values, counted[:fields], inputs, times, np.stack(starts), np.stack(modes))
 
 
 def _transformed(frames: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
@@ -74,7 +75,7 @@ def _path(
 ) -> tuple[Float[Array, "fields time *space"], Float[Array, ""]]:
     """Equal `steps` between frames, which keep the path smooth in the law, and their worst error."""
     rates, waves = dynamics(equations, start, boundary)
-    names, solver = equations.basis.scope.variables[len(start) :], WaveIMEX(waves)
+    names, solver = equations.basis.scope.variables[len(start) :], WaveIMEX(waves, about_peak=True)
     sizes = magnitude(start.reshape(len(start), -1))
 
     def interval(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
@@ -126,36 +127,49 @@ class Shot(NamedTuple):
 
     @staticmethod
     def of(
-        law: Equations, starts: list[np.ndarray], runs: Sequence[Frames], boundary: Boundary
-    ) -> "Shot":
-        paths, counts = [], []
-        for start, run in zip(starts, runs):
-            steps, failed = _FEWEST_STEPS, bool(paths) and np.isnan(paths[-1]).any()
-            path = np.full(run.values.shape, np.nan)
-            while steps <= _MOST_STEPS and not failed:
-                found, error = _solve(law, start, run.inputs, run.times, np.int32(steps), boundary)
-                if float(error) < _TOLERANCE:
-                    path = np.asarray(found)
+        law: Equations, starts: list[np.ndarray], runs: Sequence[Frames], boundary: Boundary,
+        tolerance: float,
+    ) -> "Shot":  # fmt: skip
+        paths, counts = [np.full(run.values.shape, np.nan) for run in runs], []
+        for index, (start, run) in enumerate(zip(starts, runs)):
+            steps = _FEWEST_STEPS
+            while steps <= _MOST_STEPS:
+                path, error = _solve(law, start, run.inputs, run.times, np.int32(steps), boundary)
+                if float(error) < tolerance:
                     break
                 steps *= 2 if float(error) < 1 else 4
-            paths.append(path)
+            else:
+                break
+            paths[index] = np.asarray(path)
             counts.append(steps)
         return Shot(law, starts, paths, counts)
 
-    def tangents(
+    def by_modes(
+        self, index: int, run: Frames, boundary: Boundary
+    ) -> Float[np.ndarray, "modes cells"]:
+        """The derivatives of one run's path by the modes of its first frame."""
+        still = np.zeros((len(run.modes), *np.shape(self.law.coefficients)))
+        return self._along(index, run, (still, run.modes), len(still), boundary)
+
+    def by_coefficients(
         self, index: int, run: Frames, chosen: np.ndarray, boundary: Boundary
-    ) -> tuple[Float[np.ndarray, "modes cells"], Float[np.ndarray, "chosen cells"]]:
-        """A run's derivatives by its modes, and by the `chosen` coefficients of all equations in a row."""
+    ) -> Float[np.ndarray, "chosen cells"]:
+        """`chosen` counts through the terms of each equation in turn."""
         terms, fields = np.shape(self.law.coefficients)
-        modes, width = len(run.modes), len(run.modes) + SLOTS
-        count = -(-(modes + len(chosen)) // width) * width
-        by_law, by_start = np.zeros((count, fields * terms)), np.zeros((count, *run.start.shape))
-        by_start[:modes], by_law[modes + np.arange(len(chosen)), chosen] = run.modes, 1
-        by_law = by_law.reshape(count, fields, terms).mT
+        units = np.eye(fields * terms)[chosen].reshape(-1, fields, terms).mT
+        still = np.zeros((len(chosen), *run.start.shape))
+        width = _SLOTS if len(chosen) <= 2 * _SLOTS else len(run.modes)
+        return self._along(index, run, (units, still), width, boundary)
+
+    def _along(
+        self, index: int, run: Frames, changes: tuple, width: int, boundary: Boundary
+    ) -> np.ndarray:
         given = self.law, self.starts[index], run.inputs, run.times, np.int32(self.steps[index])
-        parts = [
-            _derive(*given, (by_law[i : i + width], by_start[i : i + width]), boundary)
-            for i in range(0, count, width)
-        ]
-        flat = np.nan_to_num(np.concatenate(parts).reshape(count, -1), posinf=0, neginf=0)
-        return flat[:modes], flat[modes : modes + len(chosen)]
+        found = np.zeros((count := len(changes[0]), run.values.size))
+        for first in range(0, count, width):
+            slots = np.minimum(first + np.arange(width), count - 1)
+            part = _derive(
+                *given, tuple(each[slots].astype(run.start.dtype) for each in changes), boundary
+            )
+            found[slots] = np.reshape(part, (width, -1))
+        return np.nan_to_num(found, posinf=0, neginf=0)

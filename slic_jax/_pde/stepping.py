@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,6 +32,8 @@ class WaveIMEX(diffrax.AbstractAdaptiveSolver):
     """
 
     waves: Waves
+    about_peak: bool = eqx.field(static=True, default=False)
+    """Linearise about the largest values, which keeps long steps stable if diffusion grows with them."""
 
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation
@@ -44,7 +47,9 @@ class WaveIMEX(diffrax.AbstractAdaptiveSolver):
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any) -> Array:
         """The linear part at each wavenumber: the transform of its response to an impulse."""
         axes = tuple(range(1, y0.ndim))
-        level = jnp.broadcast_to(jnp.mean(y0, axes, keepdims=True), y0.shape)
+        level = jnp.broadcast_to(
+            (jnp.max if self.about_peak else jnp.mean)(y0, axes, keepdims=True), y0.shape
+        )
         impulses = jnp.zeros((len(y0), *y0.shape), y0.dtype)
         impulses = impulses.at[:, :, *self.waves.middle].set(jnp.eye(len(y0), dtype=y0.dtype))
         respond = lambda impulse: jax.jvp(lambda y: terms.vf(t0, y, args), (level,), (impulse,))[1]
