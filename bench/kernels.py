@@ -16,16 +16,34 @@ STUDIES = {
     "proportional": ({}, {"noise": 0.05}),
     "counting": ({}, {"noise": 0.0, "counts": 10_000}),
     "outgrown": ({"hidden": 100, "growth": 10.0}, {"noise": 0.05}),
+    "missing": ({}, {"noise": 0.05}),
+    "dropped": ({}, {"noise": 0.05}),
+    "binned": ({}, {"noise": 0.0}),
 }
+# Twelve bins, evenly spaced in the logarithm as far as whole sizes allow.
+EDGES = np.array([1, 2, 3, 4, 5, 7, 9, 12, 16, 21, 28, 38, 51])
 
 
-def study(system: AggregationSystem, noise: dict, method: str, draws: int) -> str:
+def reported(data: str, n: np.ndarray, seed: int) -> tuple[np.ndarray, dict]:
+    """A fifth of the values or of the frames may be lost, or the sizes binned with 5% noise."""
+    random = np.random.default_rng([1, seed])
+    if data == "binned":
+        sums = np.add.reduceat(n, EDGES[:-1] - 1, axis=1)
+        return sums * (1 + 0.05 * random.normal(size=sums.shape)), {"bins": EDGES}
+    if data in ("missing", "dropped"):
+        return np.where(
+            random.random(n.shape if data == "missing" else (len(n), 1)) < 0.2, np.nan, n
+        ), {}
+    return n, {}
+
+
+def study(data: str, system: AggregationSystem, noise: dict, method: str, draws: int) -> str:
     results, seconds = [], []
     for seed, df in enumerate(np.random.default_rng(0).uniform(1.6, 2.8, draws)):
         drawn = dataclasses.replace(system, df=df)
-        n = drawn.measure(seed, **noise)
+        n, options = reported(data, drawn.measure(seed, **noise), seed)
         began = time.process_time()
-        model = slic.discover_kernel(n, drawn.t, method=method)
+        model = slic.discover_kernel(n, drawn.t, method=method, **options)
         chosen = model.chosen
         seconds.append(time.process_time() - began)
         truth = drawn.kernel(*PAIRS)
@@ -57,6 +75,6 @@ if __name__ == "__main__":
         for name in options.kernels:
             system = SYSTEMS[name]
             row = study(
-                dataclasses.replace(system, **changes), noise, options.method, options.draws
+                data, dataclasses.replace(system, **changes), noise, options.method, options.draws
             )
             print(f"| {data} | {name} | {row} |", flush=True)

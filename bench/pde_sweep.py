@@ -8,8 +8,8 @@ it on a finer grid, so the truth owes nothing to the library's own solver.
 
 A fit is confidently wrong if it is adequate and yet holds a false term, lacks a true one that is
 clearly supported, or has a coefficient five standard errors from the truth, unless its notes or its
-alternatives name that doubt. A term is clearly supported if it stands five standard errors from zero
-when the true terms are given.
+alternatives name that doubt. A term is clearly supported if it stands five standard errors from
+zero when the true terms are given.
 """
 
 import argparse

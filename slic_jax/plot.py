@@ -177,7 +177,11 @@ def _without_holes(u: np.ndarray, axes: int) -> np.ndarray:
     """The first frames, which are all that filling the very first needs."""
     first = u[:8].reshape(*u[:8].shape[: axes + 1], -1)
     filled = lambda parts: np.stack([fill(part)[0] for part in np.moveaxis(parts, -1, 0)], axis=-1)
-    whole = filled(first.real) + 1j * filled(first.imag) if np.iscomplexobj(u) else filled(first)
+    whole = (
+        filled(np.real(first)) + 1j * filled(np.imag(first))
+        if np.iscomplexobj(u)
+        else filled(first)
+    )
     return whole.reshape(u[:8].shape)
 
 

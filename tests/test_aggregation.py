@@ -70,6 +70,28 @@ def test_mechanism_and_fractal_dimension(name, df):
     assert_kernel(model, table(name, df), 0.05)
 
 
+@pytest.mark.parametrize("name", ["brownian", "sedimentation"])
+def test_missing_values_and_frames(name):
+    n, t = experiment(name, 2.3)
+    n = np.where(np.random.default_rng(1).random(n.shape) < 0.2, np.nan, noisy(n))
+    n[[0, 9]], n[:, 6] = np.nan, np.nan
+    model = slic.discover_kernel(n, t)
+    assert model.chosen == (name,) and model.adequate
+    assert f"Missing values: {np.isnan(n).sum()}." in model.notes
+    assert_kernel(model, table(name, 2.3), 0.05)
+
+
+@pytest.mark.parametrize(("name", "first"), [("shear", 0), ("sedimentation", 4)])
+def test_twelve_bins_of_sizes(name, first):
+    """A later first frame has clusters in the wide bins, whose sizes are then unknown."""
+    t = np.linspace(0, DURATIONS[name], first + FRAMES)
+    edges = np.array([1, 2, 3, 4, 5, 7, 9, 12, 16, 21, 28, 38, 51])
+    sums = np.add.reduceat(simulate(table(name, 2.3), t), edges[:-1] - 1, axis=1)
+    model = slic.discover_kernel(noisy(sums[first:]), t[first:], bins=edges)
+    assert model.chosen == (name,) and model.sizes == SIZES
+    assert_kernel(model, table(name, 2.3), 0.1)
+
+
 def test_exact_data_gives_the_exact_kernel():
     model = slic.discover_kernel(*experiment("sedimentation", 2.3))
     assert model.chosen == ("sedimentation",) and model.adequate
@@ -218,7 +240,12 @@ def test_a_kernel_is_not_negative_where_a_table_is_unknown():
         ({"n": np.ones(9)}, r"shape \(time, sizes\)"),
         ({"n": -np.ones((5, 9))}, "negative"),
         ({"n": np.zeros((5, 9))}, "zero throughout"),
-        ({"n": np.full((5, 9), np.nan)}, "not finite"),
+        ({"n": np.full((5, 9), np.inf)}, "not finite"),
+        ({"n": np.full((5, 9), np.nan)}, "0 frames that are not all NaN"),
+        ({"bins": np.arange(1, 10)}, "10 edges for the 9 columns"),
+        ({"bins": np.arange(2, 12)}, "from an edge of at most 1"),
+        ({"bins": np.geomspace(1, 12, 10)}, "bin 1 holds no whole size"),
+        ({"bins": np.arange(1, 11), "method": "weak"}, "bins needs method"),
         ({"n": [np.ones((5, 9)), np.ones((5, 8))]}, r"n\[1\] has 8 sizes"),
         ({"n": np.ones((5000, 50))}, "limit"),
         ({"t": [0, 1, 2]}, "3 times for 5"),

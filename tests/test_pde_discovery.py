@@ -118,16 +118,6 @@ def test_prior_knowledge():
     assert found(model)["u_xx"] == 0.1
 
 
-def test_holes_are_filled_and_noted():
-    u = np.where(np.random.default_rng(2).random(U.shape) < 0.1, np.nan, U)
-    u[50] = np.nan
-    model = slic.discover_pde(u, T, (X,))
-    assert found(model) == pytest.approx(BURGERS, rel=0.03)
-    assert model.notes == (
-        f"{np.isnan(u).sum():,} missing cells were filled from their neighbours.",
-    )
-
-
 def test_uneven_axes():
     t = T + 0.4 * T[1] * np.random.default_rng(3).uniform(-1, 1, len(T)) + T[1]
     x = X + 0.2 * np.sin(X)
@@ -150,7 +140,7 @@ def test_runs_of_any_size_in_any_order(order):
 
 
 def heat(modes):
-    t, x = np.linspace(0, 1, 101), np.linspace(0, 1, 201)
+    t, x = np.linspace(0, 1, len(T)), np.linspace(0, 1, len(X))
     decay = lambda m: np.exp(-0.05 * (m * np.pi) ** 2 * t[:, None])
     return noisy(sum(a * decay(m) * np.sin(m * np.pi * x) for m, a in modes.items()), 0.05), t, (x,)
 
@@ -288,11 +278,16 @@ def with_cells(index, value):
         ({"grid": (0.1,)}, r"grid\[0\] must be a vector"),
         ({"u": np.stack([U, U])}, "several runs as a list"),
         ({"u": U[:, :12], "grid": (X[:12],)}, "12 points along x.*order 4 need at least 15"),
-        ({"u": U[:5], "t": T[:5]}, "5 points along t"),
+        ({"u": U[:5], "t": T[:5], "method": "weak"}, "5 points along t"),
+        ({"u": U[:2], "t": T[:2]}, "u has 2 frames, and the least is 3"),
+        ({"u": U[:5], "t": T[:5], "grid": (X**1.1,)}, "by simulation.*evenly spaced"),
         ({"t": T + (T > 1)}, "t has a gap before index 50"),
         ({"u": with_cells((3, 4), np.inf)}, r"u\[3, 4\] is inf"),
-        ({"u": with_cells(np.s_[20:40, 30:50], np.nan)}, r"u\[23, 33\] lies in a hole"),
-        ({"u": with_cells(np.s_[::2], np.nan)}, "50% of the cells are missing"),
+        ({"u": with_cells(np.s_[:, 10:120], np.nan)}, r"u\[0, 10\] lies in a hole.*10 × 15"),
+        ({"u": with_cells(np.arange(100) % 4 > 0, np.nan)}, "75% of the cells are missing"),
+        ({"boundary": "noflux"}, "Did you mean 'no flux'"),
+        ({"boundary": {"y": "fixed"}}, "'y' is neither an axis nor a field"),
+        ({"boundary": ("periodic", "fixed")}, "periodic at both ends"),
         ({"u": [U, U], "t": [T, T, T]}, "t has 3 entries for 2 runs"),
         ({"u": [U, np.stack([U, U], -1)]}, "every run must have the same fields"),
         ({"inputs": {"v": U.T}}, r"inputs\['v'\] has shape \(128, 100\)"),

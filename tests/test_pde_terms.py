@@ -90,7 +90,7 @@ def test_every_weak_column_matches_quadrature_of_the_exact_expression():
 
     @jax.jit
     def project(stacks):
-        projector = Projector.of(stacks, basis, 2, 1, False, 1.0)
+        projector = Projector.of(stacks, basis, 2, 1, False)
         per_step = np.prod(np.array([a[1] - a[0] for a in axes]) ** projector.derivatives, axis=1)
         columns = projector(np.arange(len(expressions)), np.zeros(0)).real
         return columns / per_step[:, None], projector.forms[0].windows

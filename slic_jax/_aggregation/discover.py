@@ -74,6 +74,7 @@ def discover_kernel(
     n: Any,
     t: Any,
     *,
+    bins: Any = None,
     fractal_dimension: Sequence[float] = (1.5, 3.0),
     criterion: str | Criterion = "slic",
     method: str = "auto",
@@ -84,7 +85,10 @@ def discover_kernel(
 
     Args:
         n: Concentrations of 1-mers, 2-mers and so on, of shape `(time, sizes)`, or a list of runs.
+            NaN marks a missing value.
         t: The time step, the times of the frames, or a list with one of those for each run.
+        bins: If each column of `n` is the sum over a bin of sizes, the bins' edges. Column b holds
+            the sizes from `bins[b]` up to, but not including, `bins[b + 1]`.
         fractal_dimension: The bounds of `df`.
         criterion: `"slic"`, another criterion's name, or a function of a `Candidate`.
         method: `"auto"` fits the trajectories and is the most accurate. `"weak"` regresses mass
@@ -95,7 +99,9 @@ def discover_kernel(
         search: `BestSubset()` by default, and `ThresholdSweep()` for `"paper"`.
     """
     method = arguments.one_of(method, arguments.METHODS, "method")
-    record, remarks = read(n, t)
+    if bins is not None and method != "auto":
+        raise ValueError(f'bins needs method="auto": "{method}" works on every size.')
+    record, remarks = read(n, t, bins)
     selector = _selector(record.n.shape[-1], fractal_dimension, criterion, method, library, search)
     with precision_for(record, selector, selector.basis.captured()) as precision:
         finding = precision.hand_back(_discover(*precision.cast((record, selector)), method))

@@ -120,30 +120,34 @@ class Shot(NamedTuple):
 
     def scatter(self, record: Record) -> Scatter:
         accuracy = 3 * sensitivity.tolerance(self.n) + _SWEEP_ERROR * self.unseen(record)[..., None]
-        counted = jnp.broadcast_to(record.counted, self.n.shape)
-        return scatter(record.n - self.n, self.n, counted, record.peaks, accuracy)
+        means = record.binned(self.n)
+        return scatter(record.readings - means, means, record.seen, record.peaks, accuracy)
 
     def _prior(
         self, record: Record
-    ) -> tuple[Float[Array, " nuisances"], Float[Array, "runs nuisances"]]:
+    ) -> tuple[Float[Array, "runs nuisances"], Float[Array, "runs nuisances"]]:
         """The nuisances' prior means, and one over their standard deviations."""
         runs, frames, sizes = self.n.shape
         hats, powers = _sweep_shapes(frames, sizes)
         share = jnp.max(self.unseen(record)[:, None, 1:] * (hats > 0), axis=-1)
         rate = jnp.max(self.trial.kernel[-1]) * jnp.abs(mass(self.n[:, :1])) / sizes
         sweep = jnp.repeat(_SWEEP_LATITUDE * share * rate + FAINT, len(powers), axis=1)
-        others = jnp.ones((runs, sizes + 1), sweep.dtype)
-        means = jnp.zeros(self.trial.nuisances.shape[1], sweep.dtype).at[sizes].set(0.5)
-        return means, 1 / jnp.concatenate([others, sweep], axis=1)
+        # Where the first frame is only estimated, it is known to within about its own size.
+        guess = jnp.where(record.resolved, 0, jnp.maximum(record.n[:, 0], 0))
+        ones = jnp.ones((runs, 1), sweep.dtype)
+        spreads = [jnp.where(record.resolved, 1, guess + FAINT), ones, sweep]
+        means = [guess, ones / 2, jnp.zeros_like(sweep)]
+        return jnp.concatenate(means, axis=1), 1 / jnp.concatenate(spreads, axis=1)
 
     def reduced(self, record: Record, residuals: Array, weights: Array) -> "Reduced":
         """The weighted least-squares problem for a change of the kernel and the nuisances."""
         means, firmness = self._prior(record)
-        count = len(means)
+        count = means.shape[1]
 
         def run(operands: tuple[Array, ...]) -> Array:
             tangents, residuals, weights, firmness, offset = operands
-            vectors = jnp.concatenate([tangents, residuals[:, None]], axis=1) * weights[:, None]
+            vectors = jnp.concatenate([record.binned(tangents), residuals[:, None]], axis=1)
+            vectors *= weights[:, None]
             vectors = jnp.swapaxes(vectors, 0, 1).reshape(vectors.shape[1], -1)
             lengths = norms(vectors)
             # A slight ridge on the other vectors keeps the factor of full rank.

@@ -10,24 +10,45 @@ from .._data import arguments
 from .._data.times import from_origin, seconds, stamps_and_steps
 from .._numerics.arrays import magnitude
 from .._numerics.trajectory import Trajectory
+from .._runtime.modes import Mode, mode
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
 from .collisions import Collisions
 
 MOST_SIMULATED_SIZES = 2000
+# An implicit solution takes about this many steps, and each costs one more explicit step for every
+# so many sizes. Both were measured on shear and sedimentation.
+_IMPLICIT_STEPS, _SIZES_PER_STEP = 500, 15
 
 
-@program(static=("closed",))
+@program(static=("closed", "stiff"))
 def _solve(
-    table: Float[Array, "sizes sizes"], n0: Float[Array, " sizes"], t: Array, closed: bool
+    table: Float[Array, "sizes sizes"],
+    n0: Float[Array, " sizes"],
+    t: Array,
+    closed: bool,
+    stiff: bool,
 ) -> Trajectory:
     from .._numerics.integration import integrate
+    from .._numerics.rosenbrock import Rodas
 
     collisions = Collisions.of((table + table.T) / 2, 0 if closed else 1)
     # In units of the largest concentration, products of two stay within the range of float32.
     unit = magnitude(n0)
     field = lambda _, n: unit * Collisions(*(unit * c for c in collisions)).rates(n / unit)
-    return integrate(field, n0, t, unit)
+    return integrate(field, n0, t, unit, Rodas() if stiff else None)
+
+
+def _is_stiff(table: np.ndarray, n0: np.ndarray, t: np.ndarray) -> bool:
+    """Whether an implicit solver is the quicker.
+
+    An explicit step must be shorter than about three lifetimes of the clusters that merge fastest.
+    Those lifetimes grow as clusters become fewer, here taken as under a constant kernel.
+    """
+    rates, number = table @ n0, n0.sum()
+    halving = (n0 @ rates) / (2 * number) if number else 0
+    span = np.log1p(halving * t[-1]) / halving if halving else t[-1]
+    return bool(rates.max() * span / 3 > _IMPLICIT_STEPS * (1 + len(n0) / _SIZES_PER_STEP))
 
 
 def _checked_table(values: Any, sizes: int) -> Any:
@@ -80,4 +101,5 @@ def smoluchowski(
         kernel = kernel(*np.indices((len(n0), len(n0)), float) + 1)
     table = _checked_table(kernel, len(n0))
     with precision_for(table, n0, t) as precision:
-        return precision.hand_back(_solve(*precision.cast((table, n0, t)), bool(closed)))
+        stiff = mode() is Mode.HOST and _is_stiff(*map(np.asarray, (table, n0, t)))
+        return precision.hand_back(_solve(*precision.cast((table, n0, t)), bool(closed), stiff))

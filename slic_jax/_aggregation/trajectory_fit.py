@@ -71,18 +71,19 @@ class ShootingLineariser(AbstractLineariser):
 
     def log_residuals(self, shot: Shot) -> Float[Array, "runs frames sizes"]:
         level = lambda n: jnp.log(jnp.maximum(n, 0) + self.background)
-        return self.record.counted * (level(self.record.n) - level(shot.n))
+        return self.record.seen * (level(self.record.readings) - level(self.record.binned(shot.n)))
 
     def weighted(self, shot: Shot, near: Array) -> tuple[Array, Scatter]:
         """Residuals and their noise.
 
         Far from the answer a tail can be wrong by decades, which only its logarithm follows.
         """
-        logs, scale = self.log_residuals(shot), jnp.maximum(shot.n, 0) + self.background
+        means = self.record.binned(shot.n)
+        logs, scale = self.log_residuals(shot), jnp.maximum(means, 0) + self.background
         noise = shot.scatter(self.record)
         deviations = scale * (root(jnp.sum(logs**2) / noise.rows) + tolerance(logs))
-        rough = noise._replace(weights=self.record.counted / deviations, floor=0 * noise.floor)
-        return pick(near, (self.record.n - shot.n, noise), (scale * logs, rough))
+        rough = noise._replace(weights=self.record.seen / deviations, floor=0 * noise.floor)
+        return pick(near, (self.record.readings - means, noise), (scale * logs, rough))
 
     def linearise(self, state: _Round, levels: None) -> tuple[_Linearised, Weighing]:
         def shoot(share: Array) -> Shot:
@@ -122,7 +123,7 @@ class ShootingLineariser(AbstractLineariser):
         length, misfit = reduced.length(change), jnp.sum(self.log_residuals(shot) ** 2)
         size = lambda x: root(jnp.sum((noise.weights * x) ** 2))
         fit = fit.replace(
-            adequate=white[None], unexplained=(size(residuals) / size(self.record.n))[None]
+            adequate=white[None], unexplained=(size(residuals) / size(self.record.readings))[None]
         )
         after = _Round(
             trial=shot.trial,
@@ -141,7 +142,9 @@ def fit_trajectories(record: Record, selector: Selector) -> Finding:
     tables = selector.node_tables(record.n.dtype)
     balances = Balances.of(jax.lax.stop_gradient(record), tables)
     openness, index, scale = balances.best_single()
-    background = jax.lax.stop_gradient(3 * balances.deviations + FAINT * record.peaks)
+    background = jax.lax.stop_gradient(
+        3 * record.binned(balances.deviations) + FAINT * record.peaks
+    )
     # The most negative value shows how far background noise reaches.
     n0 = jnp.where(record.n[:, 0] > -1.5 * jnp.minimum(jnp.min(record.n), 0), record.n[:, 0], 0)
     # Monomers must be able to merge, or a start from monomers alone would have no derivatives.

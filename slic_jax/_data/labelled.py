@@ -27,7 +27,7 @@ def _time_dim(data: Any, t: Any = None) -> Any:
 
 
 def _variables(data: Any) -> dict[Any, Any]:
-    """A Dataset's variables, or a DataArray's along its axis of fields. A key is None if unnamed."""
+    """A Dataset's variables, or a DataArray's along its axis of fields, with any names."""
     if hasattr(data, "data_vars"):
         return {str(name): array for name, array in data.data_vars.items()}
     worded = (
@@ -82,7 +82,8 @@ def as_tables(x: Any, t: Any) -> tuple[Any, Any]:
 
 
 def _no_time(argument: str, data: Any) -> str:
-    return f"{argument} has the dimensions {tuple(data.dims)}. Name the one of time in t, as in t='day'."
+    advice = "Name the one of time in t, as in t='day'."
+    return f"{argument} has the dimensions {tuple(data.dims)}. {advice}"
 
 
 def _space_dims(dims: Sequence[Any]) -> list[Any]:

@@ -15,7 +15,7 @@ OFFSETS = {PERIODIC: (0.5, 0.0), NO_FLUX: (0.0, 0.5), FIXED: (0.0, 0.5, 1.0), OP
 class Side(NamedTuple):
     kind: str
     offset: float
-    """Steps from the last sample to the boundary. On a ring, zero means that it repeats the first."""
+    """Steps from the last sample to the boundary. On a ring, zero if it repeats the first."""
 
     @staticmethod
     def usual(kind: str) -> "Side":
@@ -28,7 +28,8 @@ Boundary = tuple[tuple[Ends, ...], ...]
 
 
 def everywhere(kind: str, fields: int, axes: int) -> Boundary:
-    return (((Side.usual(kind),) * 2,) * axes,) * fields
+    side = Side.usual(kind)
+    return (((side, side),) * axes,) * fields
 
 
 def overridden(read: Boundary, given: Any, names: Sequence[str], letters: str) -> Boundary:
@@ -83,8 +84,8 @@ def require_known(boundary: Boundary, letters: str) -> Boundary:
     for letter, axis in zip(letters, zip(*boundary)):
         if any(side.kind == OPEN for ends in axis for side in ends):
             raise ValueError(
-                f"A simulation needs a boundary condition, and none is known at an end of {letter}. "
-                f'Pass one, as in boundary={{"{letter}": "no flux"}}.'
+                f"A simulation needs a boundary condition, and none is known at an end of "
+                f'{letter}. Pass one, as in boundary={{"{letter}": "no flux"}}.'
             )
     return boundary
 

@@ -18,8 +18,9 @@ _BIN = 50
 _MOST_BINS = 24
 _HARMONICS = 3
 _ROUNDS = 40
-# A spectrum is believed if this share of its power lies in bins where nothing else shows.
-_LEAST_SEEN = 0.3
+# A spectrum is believed if this share of its power lies in bins where nothing else shows. Set on
+# the sweep of the benchmark.
+_LEAST_SEEN = 0.05
 
 
 def generator(run: int) -> np.random.Generator:

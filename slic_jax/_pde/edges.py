@@ -85,7 +85,7 @@ def _averages(n: int) -> Float[np.ndarray, "n blocks"]:
 def _moments(fields: Sequence[np.ndarray], axis: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Mean products of the cells near the ends, and the numbers of values behind them.
 
-    The first axis is for single cells and for blocks, and the second for the values and their changes.
+    The first axis is for single cells and blocks, and the second for values and their changes.
     """
     moments, counts = np.zeros((2, 2, 2 * width, 2 * width)), np.zeros(2)
     for field in fields:
@@ -164,10 +164,10 @@ def _readings(runs: Sequence[Run], fields: int, axis: int, directed: bool) -> li
 def possible_boundaries(
     runs: Sequence[Run], shape: tuple[int, ...], fields: int, directed: Sequence[bool]
 ) -> list[Boundary]:
-    """For the runs whose space has this `shape`: the likeliest, then others that differ on one axis.
+    """For the runs whose space has this `shape`: the likeliest, then its variants on one axis.
 
-    A field that is flat and still at both ends fits a ring and walls alike. It gets a ring only along
-    an axis that is `directed`: where the equations hold an odd derivative, which no mirror respects.
+    A field that is flat and still at both ends fits a ring and walls alike. It gets a ring only
+    along a `directed` axis: where the equations hold an odd derivative, which no mirror respects.
     """
     runs = [run for run in runs if run.values.shape[2:] == shape]
     unknown = [[(Side.usual(OPEN),) * 2] * fields]

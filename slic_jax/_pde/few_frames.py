@@ -6,7 +6,7 @@ suggestion is fitted in full before it may replace the current law.
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
 from .._fit.loop import Start, run_loop
+from .._runtime.modes import xp
 from .._runtime.programs import program
 from .._select.moves import Rivals
 from .._select.prior import Prior, Task
@@ -75,7 +76,7 @@ def _moves(
 
 def _leaps(
     support: np.ndarray, rows: jax.tree_util.Partial, selection: Selection, near: bool
-) -> Iterator[np.ndarray]:
+) -> Iterator[Any]:
     """The search's choice and, while the residual is not noise, its choices at lower charges.
 
     Terms such as u and u² may help only together.
@@ -146,7 +147,7 @@ class FrameLineariser(AbstractLineariser):
 
         shot, kept = shots[best], best == now.tobytes()
         fit = _held(linear, selection, supports[best])
-        rivals = Rivals(*map(np.array, fit.rivals))
+        rivals = jax.tree.map(np.array, fit.rivals)
         for kind, term, other in moves if kept else ():
             rivals[kind][term] = scores[other.tobytes()] - scores[best]
         fit = fit.replace(
@@ -157,7 +158,7 @@ class FrameLineariser(AbstractLineariser):
 
 
 def fit_frames(records: Sequence[ShortRuns], task: Task) -> tuple[Fit, ShortRuns]:
-    """The `records` differ in their boundaries. The first finds a law, and another may suit it better."""
+    """The `records` differ in their boundaries. The first finds a law; another may suit it."""
     (equations, terms), prior = np.shape(task.prior.allowed), task.prior
     allowed, required, fixed = (np.reshape(each, (1, -1)) for each in prior[:3])
     task = task._replace(prior=Prior(allowed, required, fixed, np.tile(prior.degrees, equations)))
@@ -172,7 +173,8 @@ def fit_frames(records: Sequence[ShortRuns], task: Task) -> tuple[Fit, ShortRuns
 
     def deviance(record: ShortRuns, shot: Shot) -> float:
         rings = sum(low.kind == PERIODIC for low, _ in record.boundary[0])
-        return noise.rows * np.log(record.misfit(shot, noise) + noise.floor**2) + _RING * rings
+        level = np.log(record.misfit(shot, noise) + noise.floor**2)
+        return float(noise.rows * level + _RING * rings)
 
     for other in records[1:]:
         trial = other.refitted(other.shot(free, noise.tolerance), noise, free != 0, starts=True)
@@ -196,7 +198,7 @@ def _by_equation(fit: Fit, prior: Prior) -> Fit:
         standard_errors=apart(fit.standard_errors),
         adequate=each(fit.adequate), unexplained=each(fit.unexplained), residual=each(fit.residual),
         path=each(fit.path[: terms + 1]),
-        rivals=Rivals(toggle, np.where(own, swap, np.inf), substitute % terms),
+        rivals=Rivals(toggle, xp.where(own, swap, np.inf), substitute % terms),
         lookalike=apart(fit.lookalike) % terms, likeness=apart(fit.likeness),
         relations=relations[:, 0] * ~relations[:, 1:].any(axis=(1, 2))[:, None],
     )  # fmt: skip

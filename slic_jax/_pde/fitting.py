@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
 from .._fit.loop import Start, run_loop
@@ -30,6 +30,9 @@ _FIRST_DISPERSION = 0.5
 _MARGIN = 1.25
 # The excess over the replica's squared residual that chance and the choice of rows account for.
 _LEEWAY = 2.0
+# The share of the correction that is in doubt if the noise had to be modelled: about the error of a
+# fitted spectrum on the sweep of the benchmark.
+_SIMULATED_ERROR = 0.25
 # A bound on the work of measuring χ², which grows with the square of the number of terms chosen.
 _MOST_MEASURED = 24
 
@@ -42,7 +45,7 @@ class _Whitening(NamedTuple):
     """What cancels the bias from noise in the columns."""
     information: Float[Array, ""]
     dispersion: Float[Array, "equations 1"]
-    """The most by which the χ² of a chosen term is overstated."""
+    """The factor by which the χ² of the least certain chosen term is overstated."""
     depth: Int[Array, ""]
     """The number of regressions before."""
 
@@ -78,34 +81,34 @@ def _first(system: System, steepness: Array) -> _Whitening:
 
 
 def _overstatement(
-    system: System, weights: Array, fit: Fit, correction: Correction, expected: Array
+    system: System, weights: Array, columns: Columns, parameters: Array, correction: Correction
 ) -> Float[Array, "equations terms"]:
     """Each chosen coefficient's variance, over what it would be if the rows were independent."""
-    real = _weighted(system, weights, fit.parameters).real
-    real, weights, correction, sizes = jax.lax.stop_gradient(
-        (real, weights, correction, system.sizes)
-    )
-    spread, (equations, terms) = system.spread_at(fit.parameters), correction.coefficients.shape
-    left = jnp.eye(equations, dtype=real.dtype)
-    combinations = jnp.concatenate([-correction.coefficients, left], axis=1) / sizes
+    spread, (equations, terms) = system.spread_at(parameters), correction.coefficients.shape
+    left = jnp.eye(equations, dtype=weights.dtype)
+    combinations = jnp.concatenate([-correction.coefficients, left], axis=1) / system.sizes
+    noise = residuals(columns.replica, correction.coefficients)
 
     def measure(index: Array, found: Array) -> Array:
         equation, term = jnp.divmod(index, terms)
-        direction = weights * (correction.novelties[equation, term] @ real[:terms])
-        return found.at[equation, term].set(spread.variance(direction, combinations[equation]))
+        real, replica = (correction.novelties[equation, term] @ part[:terms] for part in columns)
+        doubt = _SIMULATED_ERROR * system.simulated * (replica @ noise[equation])
+        variance = spread.variance(weights * real, combinations[equation]) + doubt**2
+        return found.at[equation, term].set(variance)
 
     chosen = correction.inflation > 0
     chosen &= jnp.sum(chosen, axis=1, keepdims=True) <= _MOST_MEASURED
     variances = for_each(chosen.ravel(), measure, jnp.zeros_like(correction.inflation))
-    ratios = divide(variances * jax.lax.stop_gradient(system.count), expected[:, None] ** 2)
+    ratios = divide(variances * system.count, _lengths(noise)[:, None] ** 2)
     return jnp.where(ratios > 0, ratios, 1)
 
 
 @program
-def _explained(system: System, weights: Array, fit: Fit) -> Bool[Array, " equations"]:
+def excess(system: System, weights: Array, fit: Fit) -> Float[Array, " equations"]:
+    """The squared residual over the replica's."""
     replica = _weighted(system, weights, fit.parameters).replica
     expected = _lengths(residuals(replica, (fit.coefficients / system.units).T))
-    return within_noise((fit.residual / (expected * _target_units(system))) ** 2, _LEEWAY)
+    return (fit.residual / (expected * _target_units(system))) ** 2
 
 
 @program
@@ -118,29 +121,24 @@ def _review(
     weights = jnp.where(reweigh, _whitening(variances, coefficients, system.worth), used.weights)
     columns = _weighted(system, weights, fit.parameters)
     correction = correct(columns, coefficients, fit.support & allowed)
-    expected = _lengths(residuals(columns.replica, correction.coefficients))
-    overstatement = _overstatement(system, weights, fit, correction, expected)
-    refitted = correction.inflation > 0
-    # Noise times noise has up to twice the first-order variance, and the replica's adds as much.
-    measured = overstatement * (1 + 3 * correction.noisiness)
-    support = jnp.where(
-        refitted,
-        jnp.abs(correction.coefficients) * system.units.T / root(measured) / fit.standard_errors.T,
-        jnp.inf,
-    )
-    weakest = jnp.take_along_axis(measured, jnp.argmin(support, axis=1, keepdims=True), 1)
-    # If it fell once a false term had left, that term would come back.
-    dispersion = jnp.maximum(weakest, jnp.maximum((used.depth > 0) * used.dispersion, _MARGIN))
-    information = system.count / jnp.mean(jnp.maximum(fit.unexplained, NEGLIGIBLE) ** 2)
+    settled = jax.lax.stop_gradient((system, weights, columns, fit.parameters, correction))
+    overstatement, refitted = _overstatement(*settled), correction.inflation.T > 0
     fit = fit.replace(
         coefficients=jnp.where(
-            refitted.T, correction.coefficients.T * system.units, fit.coefficients
+            refitted, correction.coefficients.T * system.units, fit.coefficients
         ),
         standard_errors=fit.standard_errors * (correction.inflation * root(overstatement)).T,
     )
-    return fit, _Whitening(
-        weights, correction.shift, information, jax.lax.stop_gradient(dispersion), used.depth + 1
-    )
+
+    # Noise times noise has up to twice the first-order variance, and the replica's adds as much.
+    measured = overstatement * (1 + 3 * correction.noisiness)
+    support = jnp.where(refitted, divide(jnp.abs(fit.coefficients), fit.standard_errors), jnp.inf)
+    weakest = jnp.take_along_axis(measured, jnp.argmin(support, axis=0)[:, None], axis=1)
+    # If it fell once a false term had left, that term would come back.
+    dispersion = jnp.maximum(weakest, jnp.maximum((used.depth > 0) * used.dispersion, _MARGIN))
+    information = system.count / jnp.mean(jnp.maximum(fit.unexplained, NEGLIGIBLE) ** 2)
+    information, dispersion = jax.lax.stop_gradient((information, dispersion))
+    return fit, _Whitening(weights, correction.shift, information, dispersion, used.depth + 1)
 
 
 @program
@@ -165,7 +163,9 @@ class ReplicaLineariser(AbstractLineariser):
 
     def regress(self, whitening: _Whitening, selection: Selection | None = None) -> Fit:
         fit = self.task.regress(jax.tree_util.Partial(_rows, self.system, whitening), selection)
-        return judged(fit, on_host(_explained(self.system, whitening.weights, fit)))
+        return judged(
+            fit, within_noise(on_host(excess(self.system, whitening.weights, fit)), _LEEWAY)
+        )
 
     def review(self, used: _Whitening, fit: Fit, reweigh: bool) -> tuple[Fit, _Whitening]:
         fit, following = _review(
@@ -184,8 +184,11 @@ class ReplicaLineariser(AbstractLineariser):
 
 
 @staged(static=("method",))
-def fit_system(system: System, task: Task, method: str) -> Fit:
-    """One regression or, for "auto", several, each whitened and corrected by the one before."""
+def fit_system(system: System, task: Task, method: str) -> tuple[Fit, Float[Array, " rows"]]:
+    """One regression or, for "auto", several, each whitened and corrected by the one before.
+
+    Also gives the weights of the last.
+    """
     # Noise in the columns hides high derivatives from a first regression. One that is only a start
     # can afford to lean on the smoothest rows.
     first = _first(system, xp.asarray(2 if method == "auto" else 1))
@@ -201,7 +204,7 @@ def fit_system(system: System, task: Task, method: str) -> Fit:
         if method == "weak":
             fit = lineariser.review(first, fit, reweigh=False)[0]
     fit = on_host(_with_twins(system, used.weights, fit, task.prior.degrees))
-    return fit.failing_unless(on_host(system.finite))
+    return fit.failing_unless(on_host(system.finite)), used.weights
 
 
 def _lengths(rows: Float[Array, "k rows"]) -> Float[Array, " k"]:

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -34,7 +35,7 @@ def fill(
     roughness = np.array([np.nansum(s**2) / max(np.isfinite(s).sum(), 1) or 1e30 for s in steps])
     weights = np.maximum(roughness.min() / roughness, 1e-4)
 
-    def penalty(axis: int) -> sparse.csr_array:
+    def penalty(axis: int) -> Any:
         n = field.shape[axis]
         steps = sparse.csr_array(np.diff(np.eye(n), min(_ORDER, n - 1), axis=0))
         factors = [

@@ -130,7 +130,7 @@ def _outliers(field: Float[np.ndarray, " *grid"]) -> Bool[np.ndarray, " *grid"]:
         seen = np.isfinite(bends).any(axis=0)
         least = np.where(seen, np.fmin.reduce(np.abs(bends)), 0)
         typical = np.where(seen, np.fmax.reduce(np.abs(bends)), 0)
-        counted, size = _local_mean(1.0 * seen) + 1e-9, np.inf
+        counted, size = _local_mean(np.asarray(seen, float)) + 1e-9, np.inf
         for _ in range(_ROUNDS):  # Clipped, so that the outliers do not hide each other.
             size = _local_mean(np.minimum(typical, 3 * size)) / counted
         limit = _OUTLYING * np.maximum(size, quantum)

@@ -45,7 +45,7 @@ class PDEModel(Model):
 
     @property
     def boundary(self) -> dict[str, dict[str, tuple[str, str]]] | None:
-        """For each field and axis, the kinds of its low and high end. None if they were not read."""
+        """For each field and axis, the kinds of its low and high end, if they were read."""
         return self.sides and {
             name: {a: (low.kind, high.kind) for a, (low, high) in zip(SPACE, axes)}
             for name, axes in zip(self.names, self.sides)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from .._noise.adequacy import NEGLIGIBLE
 from .._noise.growing import independence, scatter
@@ -29,14 +29,14 @@ class Noise(NamedTuple):
     rows: Float[np.ndarray, ""]
     """The number of independent residuals."""
     floor: Float[np.ndarray, ""]
-    white: Bool[np.ndarray, ""]
+    white: np.bool_
     information: float
     tolerance: float
 
 
 @program
 def _noise_of(residuals: Array, means: Array, counted: Array) -> tuple[Array, ...]:
-    """For one field, whose runs lie end to end in time. A misfit says nothing of how noise grows."""
+    """For one field, with its runs end to end. A misfit says nothing of how the noise grows."""
     noise = scatter(residuals, means, counted, 1.0, NEGLIGIBLE)
     size = jnp.sqrt(jnp.sum(counted * residuals**2) / jnp.sum(counted) + NEGLIGIBLE**2)
     flat = noise._replace(weights=counted / size, shares=1.0 * counted)

@@ -1,11 +1,11 @@
 """From checked runs to a fit: by the weak form, or for a few frames by simulation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._runtime.modes import Mode, mode
+from .._runtime.modes import Mode, mode, on_host
 from .._runtime.precision import Precision
 from .._runtime.programs import program
 from .._select.prior import Task
@@ -14,7 +14,7 @@ from .._terms.basis import Basis
 from .boundary import PERIODIC, Boundary, everywhere, is_known, overridden, require_known
 from .colour import with_coloured_noise
 from .edges import possible_boundaries
-from .fitting import fit_system
+from .fitting import excess, fit_system
 from .holes import fill, wide_holes
 from .mending import mend
 from .reading import SPACE, Data
@@ -24,6 +24,8 @@ from .system import Projector, System
 from .tables import least_length
 
 LEAST_FRAMES = 3
+# A residual this far below what a fitted spectrum predicts shows that it took signal for noise.
+_LEAST_EXCESS = 1 / 3
 
 
 class Found(NamedTuple):
@@ -45,16 +47,17 @@ def by_weak_form(
     require_room(data.runs, basis, order)
     runs, remarks = mend(data.runs, data.labels, least)
 
-    def fitted(runs: Sequence[Run]) -> Fit:
+    def fitted(runs: Sequence[Run]) -> tuple[Fit, Callable[[], Any]]:
         stacks = precision.cast(stack(runs, basis, order))
         system = _project(stacks, basis, fields, order, method == "paper")
-        return fit_system(system, task, method).failing_unless(data.regular)
+        fit, weights = fit_system(system, task, method)
+        return fit.failing_unless(data.regular), lambda: on_host(excess(system, weights, fit))
 
-    fit, sides = fitted(runs), None
+    fit, sides = fitted(runs)[0], None
     if mode() is Mode.HOST and fit.ok:
         if method == "auto" and not fit.adequate.all() and (coloured := with_coloured_noise(runs)):
-            second = fitted(coloured)
-            if second.adequate.all():
+            second, ratios = fitted(coloured)
+            if second.adequate.all() and (ratios() > _LEAST_EXCESS).all():
                 remark = "The noise is correlated between neighbouring cells, and was allowed for."
                 fit, runs, remarks = second, coloured, (*remarks, remark)
         chosen = np.flatnonzero(fit.support.any(axis=0))

@@ -1,4 +1,4 @@
-"""Short runs under a trial law: their paths, and how those move with the law and the first frame."""
+"""Short runs under a trial law: their paths, and how those move with the law and the start."""
 
 import dataclasses
 import functools
@@ -73,7 +73,7 @@ def _path(
     steps: Array,
     boundary: Boundary,
 ) -> tuple[Float[Array, "fields time *space"], Float[Array, ""]]:
-    """Equal `steps` between frames, which keep the path smooth in the law, and their worst error."""
+    """The path, and the worst error of a step. Equal `steps` keep it smooth in the law."""
     rates, waves = dynamics(equations, start, boundary)
     names, solver = equations.basis.scope.variables[len(start) :], WaveIMEX(waves, about_peak=True)
     sizes = magnitude(start.reshape(len(start), -1))
@@ -83,7 +83,7 @@ def _path(
         given = lambda t: (
             inputs[:, index] + (t - first) / span * (inputs[:, index + 1] - inputs[:, index])
         )
-        term = diffrax.ODETerm(lambda t, y, _: rates(y, dict(zip(names, given(t))), t))
+        term = diffrax.ODETerm(lambda t, y, _: rates(y, dict(zip(names, given(t))), t))  # pyright: ignore
         linear = solver.init(term, first, first + span, carry[0], None)
 
         def step(count: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from .._numerics.arrays import magnitude
@@ -38,7 +37,7 @@ def dynamics(equations: Equations, start: Array, boundary: Boundary) -> tuple[Dy
     beyond = lambda x, step: x[0] + step * jnp.arange(-GHOSTS, len(x) + GHOSTS, dtype=step.dtype)
     wider = dataclasses.replace(equations, grid=tuple(map(beyond, equations.grid, steps)))
     differentiate = finite([n + 2 * GHOSTS for n in shape], steps)
-    free = np.stack([free_cells(shape, axes) for axes in waves.sides]).astype(start.dtype)
+    free = jnp.array([free_cells(shape, axes) for axes in waves.sides], start.dtype)
     held = start.at[fields:].set(0)
 
     def between_walls(y: Array, inputs: Mapping[str, Array], t: Array) -> Array:
@@ -69,7 +68,7 @@ def evolve(
     In a second-order equation `start` also holds the fields' rates.
     """
     shape, cells = start.shape[1:], distinct_cells(boundary)
-    grid = tuple(x[part] for x, part in zip(equations.grid, cells))
+    grid = tuple(jnp.asarray(x)[part] for x, part in zip(equations.grid, cells))
     equations, start = dataclasses.replace(equations, grid=grid), start[:, *cells]
     rates, waves = dynamics(equations, start, boundary)
 

@@ -33,7 +33,7 @@ class WaveIMEX(diffrax.AbstractAdaptiveSolver):
 
     waves: Waves
     about_peak: bool = eqx.field(static=True, default=False)
-    """Linearise about the largest values, which keeps long steps stable if diffusion grows with them."""
+    """Linearise about the largest values, so that long steps bear a diffusion that grows."""
 
     term_structure: ClassVar = diffrax.AbstractTerm
     interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation

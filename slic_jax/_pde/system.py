@@ -116,6 +116,8 @@ class System(eqx.Module):
     """The relative variance of the noise in a row of the field itself."""
     count: Float[Array, ""]
     """The number of independent rows."""
+    simulated: Bool[Array, ""]
+    """Whether some replicas are draws from a model of the noise, and not the noise itself."""
     finite: Bool[Array, ""]
     spread: Spread | None
     """None for the published pipeline, and if it must be made for each value of the parameters."""
@@ -150,6 +152,7 @@ class System(eqx.Module):
             rolloff,
             colour[0] / jnp.max(colour),
             jnp.sum(worth * share) * jnp.sum(worth) / jnp.sum(worth**2),
+            jnp.array(any(each.pieces.draw is not None for each in projector.stacks)),
             jnp.stack([jnp.isfinite(each.pieces.values).all() for each in projector.stacks]).all(),
             None if basis.parameters or projector.forms[0].paper else projector.spread(middle),
             projector if basis.parameters else None,

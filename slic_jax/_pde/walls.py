@@ -57,7 +57,7 @@ def padded(field: Array, start: Array, axes: Sequence[Ends]) -> Array:
 
 
 def continued(given: Array, axes: Sequence[Ends]) -> Array:
-    """An input with ghost cells. It obeys no boundary condition, so it keeps its slope at a wall."""
+    """An input with ghost cells. It obeys no condition, so it keeps its slope at a wall."""
     for axis, (low, _) in enumerate(axes):
         widths = [(GHOSTS * (a == axis),) * 2 for a in range(given.ndim)]
         ring = low.kind == PERIODIC
@@ -85,7 +85,7 @@ def _modes(n: int, ends: Ends) -> Float[np.ndarray, "3 n n"]:
     """The transform to the eigenvectors of the second difference, its inverse, and the cosines of
     their wavenumbers about the middle cell."""
     bends = np.diff(_ghosts(n, ends)[0], 2, axis=0)[GHOSTS - 1 : 1 - GHOSTS]
-    values, vectors = (each.real for each in np.linalg.eig(_free(n, ends)[:, None] * bends))
+    values, vectors = (np.real(each) for each in np.linalg.eig(_free(n, ends)[:, None] * bends))
     wavenumbers = np.arccos(np.clip(1 + values / 2, -1, 1))
     cosines = np.cos(np.outer(wavenumbers, np.arange(n) - n // 2))
     return np.stack([np.linalg.inv(vectors), vectors, cosines])

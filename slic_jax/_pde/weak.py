@@ -56,7 +56,7 @@ class PieceForm(eqx.Module):
             return PieceForm(piece, piece.values - smooth, stretch, windows, paper)
         cosines = [jnp.asarray(table.cosines) for table in stack.tables]
         noise, stretch, ratios, colours = jax.lax.map(
-            lambda channel: denoise(*channel, cosines), (piece.values, piece.draw)
+            lambda channel: denoise(channel[0], channel[1], cosines), (piece.values, piece.draw)
         )
         colour = jax.tree.map(lambda each: jnp.mean(each[:fields], axis=0), colours)
         windows = fitted_windows(ratios[:fields], colour, stack.tables, rows)
