@@ -28,13 +28,15 @@ def noisy(u: np.ndarray, level: float, random: Random, blur: float = 0) -> np.nd
     return u + level * u.std() * noise / noise.std()
 
 
-def report(label: str, truth: dict, draws: int, fit: Callable[[Random], slic.PDEModel]) -> None:
+def report(
+    label: str, truths: list[dict], draws: int, fit: Callable[[Random], slic.PDEModel]
+) -> None:
     exact = wrong = 0
     covered = []
     for draw in range(draws):
         model = fit(np.random.default_rng(draw))
         rows = {model.terms[i]: i for i in np.flatnonzero(model.coefficients)}
-        if rows.keys() == truth.keys():
+        if truth := next((each for each in truths if each.keys() == rows.keys()), None):
             exact += 1
             errors = [
                 (model.coefficients[i] - truth[k]) / model.standard_errors[i]
@@ -71,7 +73,7 @@ def spoilt() -> None:
     }
     for label, measure in kinds.items():
         fit = lambda r, measure=measure: slic.discover_pde(measure(r), system.t, system.grid)
-        report(label, dict(system.equations[0]), 100, fit)
+        report(label, [dict(system.equations[0])], 100, fit)
 
 
 def walls() -> None:
@@ -80,7 +82,7 @@ def walls() -> None:
     u = sum(a * decay(m) * np.sin(m * np.pi * x) for m, a in {1: 1, 2: 0.5, 3: 0.7, 5: 0.4}.items())
     for level in (0.01, 0.05, 0.2):
         fit = lambda r, level=level: slic.discover_pde(noisy(u, level, r), t, (x,))
-        report(f"{level:.0%}", {"u_xx": 0.05}, 100, fit)
+        report(f"{level:.0%}", [{"u_xx": 0.05}], 100, fit)
         error = np.abs(fit(np.random.default_rng(0)).simulate(u[0], t).states - u).max()
         print(f"    worst error of a forecast: {error / u.max():.2%}")
 
@@ -110,7 +112,7 @@ def given() -> None:
         fit = lambda r, mask=mask: slic.discover_pde(
             np.where(mask, np.nan, noisy(u, 0.01, r)), t, (x, x), inputs={"K": k}
         )
-        report(label, {"K*u_xx": 1, "K*u_yy": 1}, 20, fit)
+        report(label, [{"K*u_xx": 1, "K*u_yy": 1}], 20, fit)
 
 
 def vorticity() -> None:
@@ -133,7 +135,9 @@ def vorticity() -> None:
         inputs = {name: noisy(each, 0.2, r) for name, each in zip("uv", flow(w, d))}
         return slic.discover_pde(noisy(w, 0.2, r), t, (x, x), names="w", inputs=inputs)
 
-    report("20%", {"(w*u)_x": -1, "(w*v)_y": -1, "w_xx": 0.02, "w_yy": 0.02}, 20, fit)
+    # The flow is incompressible, so these are one law.
+    forms = {"(w*u)_x": -1, "(w*v)_y": -1}, {"u*w_x": -1, "v*w_y": -1}
+    report("20%", [form | {"w_xx": 0.02, "w_yy": 0.02} for form in forms], 20, fit)
 
 
 def scratch() -> None:

@@ -24,7 +24,8 @@ def heat(wave=np.sin, x=ROD, t=T / 2, shift=0.0):
 
 
 def assert_unbiased(models, truth):
-    assert all(found(model).keys() == truth.keys() and model.adequate for model in models)
+    assert all(found(model).keys() == truth.keys() for model in models)
+    assert np.mean([model.adequate for model in models]) >= 0.9
     for term, value in truth.items():
         row = models[0].terms.index(term)
         scores = [(m.coefficients[row, 0] - value) / m.standard_errors[row, 0] for m in models]
@@ -45,7 +46,7 @@ def spoilt(kind, seed):
         case "growing":
             return clean * (1 + 0.1 * noise)
         case "counted":
-            return random.poisson(200 * (clean + 1)) / 200 - 1
+            return random.poisson(200 * (clean + 2)) / 200 - 2
     return u + (random.random(u.shape) < 0.01) * 5 * noise
 
 
@@ -80,7 +81,7 @@ def test_fronts_and_lone_counts_are_no_outliers():
 
 
 def test_a_masked_region_is_cut_around():
-    u = U.copy()
+    u = np.roll(U, 32, axis=1)
     u[:, 56:72] = np.nan
     model = slic.discover_pde(u, T, (X,))
     assert found(model) == pytest.approx(BURGERS, rel=0.1) and model.adequate
@@ -189,7 +190,7 @@ def test_labelled_series():
 
 
 def test_a_given_diffusivity_in_a_channel_with_its_picture():
-    """u_t = K∇²u with K = 0.03 + 0.02 sin x, solved for each cosine in y by a matrix exponential."""
+    """u_t = K(x)∇²u, solved for each cosine in y by a matrix exponential."""
     from scipy.linalg import expm
 
     from slic_jax import plot

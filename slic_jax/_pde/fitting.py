@@ -73,8 +73,10 @@ def _rows(system: System, whitening: _Whitening, parameters: Array) -> Rows:
 
 
 @program
-def _first(system: System, steepness: Array) -> _Whitening:
-    weights = root(system.worth / system.colour / system.rolloff**steepness)
+def _first(system: System, steep: Array) -> _Whitening:
+    weights = root(
+        system.worth / system.colour / system.rolloff / jnp.where(steep, system.rolloff, 1)
+    )
     shift = jnp.zeros((system.units.shape[1], len(weights)), weights.dtype)
     dispersion = jnp.full_like(shift[:, :1], _FIRST_DISPERSION)
     return _Whitening(weights, shift, jnp.zeros((), weights.dtype), dispersion, jnp.int32(0))
@@ -134,6 +136,7 @@ def _review(
     measured = overstatement * (1 + 3 * correction.noisiness)
     support = jnp.where(refitted, divide(jnp.abs(fit.coefficients), fit.standard_errors), jnp.inf)
     weakest = jnp.take_along_axis(measured, jnp.argmin(support, axis=0)[:, None], axis=1)
+    weakest *= (fit.unexplained > NEGLIGIBLE)[:, None]  # Below that, the floor decides.
     # If it fell once a false term had left, that term would come back.
     dispersion = jnp.maximum(weakest, jnp.maximum((used.depth > 0) * used.dispersion, _MARGIN))
     information = system.count / jnp.mean(jnp.maximum(fit.unexplained, NEGLIGIBLE) ** 2)
@@ -191,7 +194,7 @@ def fit_system(system: System, task: Task, method: str) -> tuple[Fit, Float[Arra
     """
     # Noise in the columns hides high derivatives from a first regression. One that is only a start
     # can afford to lean on the smoothest rows.
-    first = _first(system, xp.asarray(2 if method == "auto" else 1))
+    first = _first(system, xp.asarray(method == "auto"))
     lineariser = ReplicaLineariser(system, task)
     if method == "auto":
         parameters = xp.zeros(len(task.basis.bounds), first.weights.dtype)

@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 
 from .._noise.adequacy import NEGLIGIBLE
 from .._noise.growing import independence, scatter
+from .._noise.variance import white_variance
+from .._numerics.arrays import divide
 from .._runtime.modes import on_host
 from .._runtime.programs import program
 from .boundary import Boundary
@@ -22,6 +24,10 @@ _ROUNDS, _SHARES = 8, (1, 0.3, 0.05)
 _SETTLED = 0.3
 # The error of one step of the solver, as a share of the residual that it must not disturb.
 _STEP_ERROR = 0.03
+# The most by which a first frame outweighs the others.
+_MOST_TRUST = 10.0
+
+_white_variance = program(white_variance)
 
 
 class Noise(NamedTuple):
@@ -44,6 +50,17 @@ def _noise_of(residuals: Array, means: Array, counted: Array) -> tuple[Array, ..
     rows, white = independence(residuals, flat)
     weights = jnp.where(white & (size > 2 * NEGLIGIBLE), noise.weights, flat.weights)
     return weights, rows, white, NEGLIGIBLE * jnp.linalg.norm(weights), size
+
+
+def _trust(firsts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How far each field's first frames outweigh the rest while the residual is not noise.
+
+    A misfit builds up with time, and a free start would shift to hide it. So the start is held by
+    the ratio of the misfit's power to that of the noise, which fourth differences show.
+    """
+    noise = on_host(_white_variance(np.diff(firsts, 4).reshape(len(firsts), -1) ** 2 / 70))
+    ratios = divide(1, noise * weights.reshape(len(weights), -1).max(axis=1) ** 2)
+    return np.clip(ratios, 1, _MOST_TRUST).reshape(-1, *[1] * (weights.ndim - 1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +95,9 @@ class ShortRuns:
             )
         weights, rows, white, floors, sizes, signals = map(np.array, zip(*fields))
         ends = np.cumsum([len(run.times) for run in self.runs])[:-1]
+        if not white.all():
+            firsts = np.append(0, ends)
+            weights[:, firsts] *= _trust(values[:, firsts], weights)
         fitted = sum(len(run.modes) for run in self.runs) / counted.sum()
         return Noise(
             weights=[part.ravel() for part in np.split(weights, ends, axis=1)],
