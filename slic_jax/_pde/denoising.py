@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from .._noise.variance import white_variance
 from .._numerics.arrays import divide, epsilon, magnitude, root
 from .._numerics.projection import project_grid
+from .tables import Tables
 
 # The power at a frequency is a mean over about this many neighbours, which makes it good to 20%.
 _NEIGHBOURS = 50
@@ -39,13 +40,14 @@ class Denoised(NamedTuple):
 
 
 def denoise(
-    field: Float[Array, " *grid"], draw: Float[Array, " *grid"] | None, cosines: Sequence[Array]
+    field: Float[Array, " *grid"], draw: Float[Array, " *grid"] | None, tables: Sequence[Tables]
 ) -> Denoised:
     """Find a field's noise, which has the spectrum of `draw`, or else is white.
 
     This is Wiener's filter with the spectrum measured from the field, so it fits each axis, and
     each direction of travel, with its own band.
     """
+    cosines = [table.cosines for table in tables]
     centred = field - jnp.mean(field)
     unit = magnitude(centred.ravel())
     spectrum = project_grid(centred / unit, cosines)
@@ -59,7 +61,7 @@ def denoise(
         power, colour = _colour(project_grid(draw / unit, cosines) ** 2 + epsilon(field) ** 2)
     variance = jnp.mean(power)
     signal = jnp.maximum(_local_mean(squares) - _SIGNIFICANT * power, 0)
-    noise = project_grid(spectrum * power / (signal + power), [matrix.T for matrix in cosines])
+    noise = project_grid(spectrum * power / (signal + power), [table.waves for table in tables])
     expected = _roughness(noise) if draw is None else _local_mean((draw / unit) ** 2)
     # A rare sharp feature is too faint in the spectrum to be kept, and nonlinear terms depend on it
     # most. Around it more is removed than the noise there can account for, and that is put back.

@@ -24,8 +24,6 @@ from .system import System
 from .twins import with_twins
 from .weak import Columns
 
-# The factor on charges in the first step, which only has to show which terms carry the noise.
-_FIRST_DISPERSION = 0.5
 # The error of a variance that is measured to first order, on a coarse grid, from one replica.
 _MARGIN = 1.25
 # The excess over the replica's squared residual that chance and the choice of rows account for.
@@ -78,7 +76,7 @@ def _first(system: System, steep: Array) -> _Whitening:
         system.worth / system.colour / system.rolloff / jnp.where(steep, system.rolloff, 1)
     )
     shift = jnp.zeros((system.units.shape[1], len(weights)), weights.dtype)
-    dispersion = jnp.full_like(shift[:, :1], _FIRST_DISPERSION)
+    dispersion = jnp.ones_like(shift[:, :1])
     return _Whitening(weights, shift, jnp.zeros((), weights.dtype), dispersion, jnp.int32(0))
 
 

@@ -21,6 +21,8 @@ _BAND = 0.6
 class Tables(NamedTuple):
     cosines: Float[ArrayLike, "n n"]
     """The orthonormal discrete cosine transform."""
+    waves: Float[ArrayLike, "n n"]
+    """Its inverse, laid out anew: to transpose it in each call is slow."""
     modes: Float[ArrayLike, "orders modes n"]
     """Weights whose sum against f is the integral of a test function times a derivative of f."""
     frequencies: Int[ArrayLike, " modes"]
@@ -51,6 +53,7 @@ def tables(positions: Positions, order: int, factor_order: int) -> Tables:
     mode = np.arange(count)
     return Tables(
         cosines,
+        np.ascontiguousarray(cosines.T),
         modes if regridding is None else modes @ regridding,
         np.sqrt(mode**2 + 2 * mode * power + power).astype(np.int32),
         np.array([differences(positions, d + 1) for d in range(factor_order)]).reshape(-1, n, n),

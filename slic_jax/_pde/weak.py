@@ -54,9 +54,9 @@ class PieceForm(eqx.Module):
             windows = paper_windows(smooth[:fields], stack.tables, rows)
             stretch = jnp.ones_like(smooth, shape=len(smooth))
             return PieceForm(piece, piece.values - smooth, stretch, windows, paper)
-        cosines = [jnp.asarray(table.cosines) for table in stack.tables]
         noise, stretch, ratios, colours = jax.lax.map(
-            lambda channel: denoise(channel[0], channel[1], cosines), (piece.values, piece.draw)
+            lambda channel: denoise(channel[0], channel[1], stack.tables),
+            (piece.values, piece.draw),
         )
         colour = jax.tree.map(lambda each: jnp.mean(each[:fields], axis=0), colours)
         windows = fitted_windows(ratios[:fields], colour, stack.tables, rows)

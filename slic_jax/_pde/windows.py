@@ -100,7 +100,7 @@ def fitted_windows(
     if colour is None:
         return Windows(tests, picks, worth, ones, rolloff, tests, ones)
     filtered = tuple(
-        (own @ jnp.transpose(table.cosines) * root(power)) @ table.cosines
+        (own @ table.waves * root(power)) @ table.cosines
         for own, table, power in zip(tests, tables, colour.axes)
     )
     at = (jnp.asarray(t.frequencies)[modes[p]] for t, modes, p in zip(tables, kept, picks))
