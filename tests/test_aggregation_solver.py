@@ -58,3 +58,12 @@ def test_an_open_system_and_its_derivative():
 def test_bad_input(kernel, n0, t, message):
     with pytest.raises(ValueError, match=message):
         slic.smoluchowski(kernel, n0, t)
+
+
+def test_rates_that_span_many_decades():
+    """Under K = i + j the clusters number exp(−t). The rare largest ones vanish at once."""
+    size = np.arange(1.0, 41)
+    table = np.where((size[:, None] == 40) | (size == 40), 1e9, size[:, None] + size)
+    result = slic.smoluchowski(table, np.eye(40)[0], np.array([0, 0.05, 0.1]), closed=False)
+    assert result.ok
+    np.testing.assert_allclose(result.states.sum(axis=1), np.exp([0, -0.05, -0.1]), rtol=1e-6)

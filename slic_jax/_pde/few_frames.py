@@ -97,7 +97,7 @@ class FrameLineariser(AbstractLineariser):
     Its levels count the steps.
     """
 
-    patience: ClassVar[int] = 12
+    patience: ClassVar[int] = 8
 
     record: ShortRuns
 

@@ -51,10 +51,11 @@ def mend(runs: Sequence[Run], labels: Sequence[str], least: Sequence[int]) -> Me
             whole.append(mended)
             filled, outliers = filled + missing, outliers + spikes
     remarks += [f"{filled:,} missing cells were filled from their neighbours."] * bool(filled)
-    remarks += [f"Outliers, each far from all its neighbours, left out: {outliers:,}."] * bool(
-        outliers
-    )
-    return Mended(whole, tuple(remarks))
+    return Mended(whole, (*remarks, *remark_on_outliers(outliers)))
+
+
+def remark_on_outliers(count: int) -> list[str]:
+    return [f"Outliers, each far from all its neighbours, left out: {count:,}."] * bool(count)
 
 
 def _clear_of_holes(run: Run, label: str, least: Sequence[int]) -> list[Run]:
@@ -80,7 +81,7 @@ def _filled(run: Run, label: str, random: np.random.Generator) -> tuple[Run, int
             "be filled."
         )
     values = np.asarray(run.values, float)
-    spikes = np.stack([_outliers(channel) for channel in values])
+    spikes = np.stack([outliers_in(channel) for channel in values])
     if not (missing | spikes).any():
         return run, 0, 0
     pairs = [fill(c, random.normal(size=c.shape)) for c in np.where(spikes, np.nan, values)]
@@ -110,7 +111,7 @@ def _has_jumps(field: Float[np.ndarray, " *grid"]) -> bool:
     return bool(steps.size) and steps.max() > _OUTLYING * math.sqrt(math.pi / 2) * steps.mean()
 
 
-def _outliers(field: Float[np.ndarray, " *grid"]) -> Bool[np.ndarray, " *grid"]:
+def outliers_in(field: Float[np.ndarray, " *grid"]) -> Bool[np.ndarray, " *grid"]:
     """Cells that stand out from their neighbours along every axis at once.
 
     A front, a ridge or a pulse in time is smooth along some direction, or lies between the values

@@ -16,7 +16,7 @@ from .colour import with_coloured_noise
 from .edges import possible_boundaries
 from .fitting import excess, fit_system
 from .holes import fill, wide_holes
-from .mending import mend
+from .mending import mend, outliers_in, remark_on_outliers
 from .reading import SPACE, Data
 from .record import Run, Stack, highest_orders, noise_orders, require_room, stack
 from .right_side import Equations
@@ -81,8 +81,15 @@ def by_simulation(data: Data, task: Task, boundary: Any, precision: Precision) -
     _require_simulable(data, task.basis)
     space, fields = data.runs[0].axes[1:], len(data.names)
     shape, letters = tuple(len(axis.coordinates) for axis in space), SPACE[: len(space)]
+    # Frames that are far apart say nothing of each other's outliers.
+    spikes = [
+        np.array([[*map(outliers_in, 1.0 * each)] for each in run.values]) for run in data.runs
+    ]
+    measured = [
+        run._replace(values=np.where(s, np.nan, run.values)) for run, s in zip(data.runs, spikes)
+    ]
     filled = lambda run: np.stack([fill(np.asarray(channel, float))[0] for channel in run.values])
-    runs = [run._replace(values=filled(run)) for run in data.runs]
+    runs = [run._replace(values=filled(run)) for run in measured]
     readings = [
         overridden(each, boundary, data.names, letters)
         for each in possible_boundaries(runs, shape, fields, [False] * len(shape))
@@ -101,14 +108,16 @@ def by_simulation(data: Data, task: Task, boundary: Any, precision: Precision) -
                 1.0 * run.axes[0].coordinates,
                 sides,
             )
-            for run, given in zip(runs, data.runs)
+            for run, given in zip(runs, measured)
         ]
         return ShortRuns(precision.cast(frames), library, sides, np.ravel(task.prior.fixed))
 
     usable = (each for each in readings if is_known(each) and distinct_cells(each) == cells)
     fit, best = fit_frames(list(map(record, dict.fromkeys(usable))), task)
     remark = "With so few frames, the equations were fitted by simulation."
-    return Found(fit, best.boundary, (remark,))
+    return Found(
+        fit, best.boundary, (remark, *remark_on_outliers(sum(each.sum() for each in spikes)))
+    )
 
 
 def _require_simulable(data: Data, basis: Basis) -> None:

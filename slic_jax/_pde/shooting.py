@@ -24,7 +24,7 @@ from .walls import real_modes
 _MODES = {1: 48, 2: 96, 3: 96}
 # Derivatives by coefficients are carried this many at a time.
 _SLOTS = 4
-_FEWEST_STEPS, _MOST_STEPS = 4, 512
+_FEWEST_STEPS, _MOST_STEPS = 4, 128
 
 
 class Frames(NamedTuple):
