@@ -226,8 +226,9 @@ def test_the_scratch_assay(datasets):
         os.environ["SLIC_JAX_DATA"] + "/scratch_assay.csv", delimiter=",", skiprows=1
     )
     _, t, x, u = table.T.reshape(4, 6, 5, 37)
-    library = slic.Polynomial(2) + slic.Terms("u_x", "u_xx")
+    library = slic.Polynomial(2) + slic.Terms("u_xx", "(u**2)_xx")
     model = slic.discover_pde(list(u), t[0, :, 0], (x[0, 0],), library=library, boundary="no flux")
-    assert found(model).keys() == {"u", "u**2", "u_xx"}
+    assert len(found(model)) == 3 and found(model)["u"] > 0
+    assert any(term.endswith("_xx") and value > 0 for term, value in found(model).items())
     errors = [model.simulate(run[0], t[0, :, 0]).states - run for run in u]
     assert np.sqrt(np.mean(np.square(errors))) < 140

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -16,9 +17,9 @@ from .._runtime.programs import program
 from .collisions import Collisions
 
 MOST_SIMULATED_SIZES = 2000
-# An implicit solution takes about this many steps, and each costs one more explicit step for every
-# so many sizes. Both were measured on shear and sedimentation.
-_IMPLICIT_STEPS, _SIZES_PER_STEP = 500, 15
+# Explicit steps are held to about the shortest lifetime of a cluster. Past this many lifetimes the
+# implicit solver is the quicker, as measured on sedimentation over 200 and 400 sizes.
+_STIFF = 2e4
 
 
 @program(static=("closed", "stiff"))
@@ -36,19 +37,13 @@ def _solve(
     # In units of the largest concentration, products of two stay within the range of float32.
     unit = magnitude(n0)
     field = lambda _, n: unit * Collisions(*(unit * c for c in collisions)).rates(n / unit)
-    return integrate(field, n0, t, unit, Rodas() if stiff else None)
 
+    def linearised(t: Array, n: Array) -> Array:
+        """The same, but with the Jacobian written out, which is far quicker than deriving it."""
+        at = jax.lax.stop_gradient(n)
+        return field(t, at) + collisions.jacobian(at) @ (n - at)
 
-def _is_stiff(table: np.ndarray, n0: np.ndarray, t: np.ndarray) -> bool:
-    """Whether an implicit solver is the quicker.
-
-    An explicit step must be shorter than about three lifetimes of the clusters that merge fastest.
-    Those lifetimes grow as clusters become fewer, here taken as under a constant kernel.
-    """
-    rates, number = table @ n0, n0.sum()
-    halving = (n0 @ rates) / (2 * number) if number else 0
-    span = np.log1p(halving * t[-1]) / halving if halving else t[-1]
-    return bool(rates.max() * span / 3 > _IMPLICIT_STEPS * (1 + len(n0) / _SIZES_PER_STEP))
+    return integrate(linearised, n0, t, unit, Rodas()) if stiff else integrate(field, n0, t, unit)
 
 
 def _checked_table(values: Any, sizes: int) -> Any:
@@ -101,5 +96,5 @@ def smoluchowski(
         kernel = kernel(*np.indices((len(n0), len(n0)), float) + 1)
     table = _checked_table(kernel, len(n0))
     with precision_for(table, n0, t) as precision:
-        stiff = mode() is Mode.HOST and _is_stiff(*map(np.asarray, (table, n0, t)))
+        stiff = mode() is Mode.HOST and bool(np.max(np.asarray(table) @ n0) * t[-1] > _STIFF)
         return precision.hand_back(_solve(*precision.cast((table, n0, t)), bool(closed), stiff))
