@@ -4,7 +4,7 @@ python bench/pde_recovery.py paper                # the paper's five PDEs at 0â€
 python bench/pde_recovery.py ks                   # 43 terms at 100% noise
 python bench/pde_recovery.py spiral               # two fields in two dimensions
 python bench/pde_recovery.py others               # used while the method was designed
-python bench/pde_recovery.py unseen               # never used to set anything
+python bench/pde_recovery.py unseen               # all but two never set anything
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """How often `discover_pde` is confidently wrong on fields as they are measured.
 
-python bench/pde_sweep.py                 # 600 records
-python bench/pde_sweep.py --seed 1        # others
+python bench/pde_sweep.py --frames 16 64 128   # about 570 records, in two minutes
+python bench/pde_sweep.py --frames 5           # the other 30, by simulation, which is far slower
+python bench/pde_sweep.py --seed 1             # 600 others
 
 Each record crosses an equation with boundaries, holes, noise and a number of frames. SciPy solves
 it on a finer grid, so the truth owes nothing to the library's own solver.

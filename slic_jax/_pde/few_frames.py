@@ -151,7 +151,7 @@ class FrameLineariser(AbstractLineariser):
         for kind, term, other in moves if kept else ():
             rivals[kind][term] = scores[other.tobytes()] - scores[best]
         fit = fit.replace(
-            coefficients=record.free(shot)[:, None], rivals=rivals, adequate=noise.white[None]
+            coefficients=record.free(shot)[:, None], rivals=rivals, adequate=np.array([noise.white])
         )
         gain = (misfit(state) - misfit(shot)) * noise.rows / max(misfit(state), noise.floor**2)
         return shot, Report.of(fit, kept and gain < 1, levels + 1)
