@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -10,24 +11,39 @@ from .._data import arguments
 from .._data.times import from_origin, seconds, stamps_and_steps
 from .._numerics.arrays import magnitude
 from .._numerics.trajectory import Trajectory
+from .._runtime.modes import Mode, mode
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
 from .collisions import Collisions
 
 MOST_SIMULATED_SIZES = 2000
+# Explicit steps are held to about the shortest lifetime of a cluster. Past this many lifetimes the
+# implicit solver is the quicker, as measured on sedimentation over 200 and 400 sizes.
+_STIFF = 2e4
 
 
-@program(static=("closed",))
+@program(static=("closed", "stiff"))
 def _solve(
-    table: Float[Array, "sizes sizes"], n0: Float[Array, " sizes"], t: Array, closed: bool
+    table: Float[Array, "sizes sizes"],
+    n0: Float[Array, " sizes"],
+    t: Array,
+    closed: bool,
+    stiff: bool,
 ) -> Trajectory:
     from .._numerics.integration import integrate
+    from .._numerics.rosenbrock import Rodas
 
     collisions = Collisions.of((table + table.T) / 2, 0 if closed else 1)
     # In units of the largest concentration, products of two stay within the range of float32.
     unit = magnitude(n0)
     field = lambda _, n: unit * Collisions(*(unit * c for c in collisions)).rates(n / unit)
-    return integrate(field, n0, t, unit)
+
+    def linearised(t: Array, n: Array) -> Array:
+        """The same, but with the Jacobian written out, which is far quicker than deriving it."""
+        at = jax.lax.stop_gradient(n)
+        return field(t, at) + collisions.jacobian(at) @ (n - at)
+
+    return integrate(linearised, n0, t, unit, Rodas()) if stiff else integrate(field, n0, t, unit)
 
 
 def _checked_table(values: Any, sizes: int) -> Any:
@@ -80,4 +96,5 @@ def smoluchowski(
         kernel = kernel(*np.indices((len(n0), len(n0)), float) + 1)
     table = _checked_table(kernel, len(n0))
     with precision_for(table, n0, t) as precision:
-        return precision.hand_back(_solve(*precision.cast((table, n0, t)), bool(closed)))
+        stiff = mode() is Mode.HOST and bool(np.max(np.asarray(table) @ n0) * t[-1] > _STIFF)
+        return precision.hand_back(_solve(*precision.cast((table, n0, t)), bool(closed), stiff))

@@ -1,38 +1,35 @@
 """The entry point for PDEs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 
 from .._data import arguments
+from .._runtime.modes import Mode, mode
 from .._runtime.precision import is_traced, namespace, precision_for
-from .._runtime.programs import program
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
 from .._select.prior import Task
 from .._select.search import AbstractSearch
-from .._terms.basis import Basis
-from .._terms.derivatives import Derivatives
-from .._terms.library import Polynomial
 from .._terms.scope import Scope
-from .fitting import fit_system
-from .holes import replica_gain
 from .model import PDEModel
 from .reading import SPACE, read
-from .record import Stack, stack
-from .system import Projector, System
+from .routes import by_simulation, by_weak_form
+from .tables import least_length
+from .transport import default_library
 
 
 def discover_pde(
     u: Any,
-    t: Any,
-    grid: Any,
+    t: Any = None,
+    grid: Any = None,
     *,
-    library: Libraries = Derivatives(Polynomial(3), order=4),
+    library: Libraries | None = None,
     names: Iterable[str] | None = None,
     order: int = 1,
     inputs: Mapping[str, Any] | None = None,
+    boundary: Any = None,
     criterion: str | Criterion = "slic",
     method: str = "auto",
     search: AbstractSearch | None = None,
@@ -48,14 +45,17 @@ def discover_pde(
 
     Args:
         u: The field, of shape (time, *space) or (time, *space, fields), or a list of such runs.
-            A complex field becomes two real ones. NaN marks a missing cell.
+            A complex field becomes two real ones. NaN marks a missing or masked cell. An xarray
+            `DataArray` or `Dataset` is read by the names of its axes, and needs no `t` or `grid`.
         t: A step or a vector of times, or a list with one of those for each run.
         grid: A tuple of one to three coordinate vectors, named x, y and z, or a list with one
             tuple for each run.
-        library: The candidate terms, or a dict with a library for each equation.
+        library: The candidate terms, or a dict with a library for each equation. By default
+            `Derivatives(Polynomial(3), order=4)`, with transport by any input that varies in space.
         names: The fields' names; u, v, w by default.
         order: 1 for u_t = …, or 2 for u_tt = ….
         inputs: Given fields by name. They enter the library and get no equation.
+        boundary: In place of the boundaries read from the data, as for `PDEModel.simulate`.
         criterion: "slic", "aic", "aicc", "hqic", "bic", "kic", "bc", or a function of a
             `Candidate`.
         method: "auto" is the most accurate. "weak" stops after its first regression, and "paper" is
@@ -73,19 +73,22 @@ def discover_pde(
     space = data.runs[0].axes[1:]
     scope = scope_of(data.names + data.inputs, len(space), order)
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)
+    library = default_library(data.names, data.varying) if library is None else library
     basis, prior = basis_and_prior(
         library, scope, list(zip(data.names, equations)), require, forbid, fix, known
     )
     for name, term in zip(basis.names, basis.terms):
         if term.derivative.count("t") >= order:
             raise ValueError(f"library: {name} is of as high an order in time as the left side.")
-    stacks = stack(data.runs, basis, order)
-    with precision_for(stacks, criterion, search, basis.captured()) as precision:
-        stacks, prior = precision.cast((stacks, prior))
-        gain = replica_gain(data.missing)
-        system = _project(stacks, basis.anonymous, gain, len(equations), order, method == "paper")
-        task = Task(basis.anonymous, prior, criterion, search)
-        fit = fit_system(system, task, method).failing_unless(data.regular)
+    with precision_for(data.runs, criterion, search, basis.captured()) as precision:
+        task = Task(basis.anonymous, precision.cast(prior), criterion, search)
+        short = min(run.values.shape[1] for run in data.runs) < least_length(order)
+        simulated = short and order == 1 and method == "auto" and mode() is Mode.HOST
+        fit, sides, remarks = (
+            by_simulation(data, task, boundary, precision)
+            if simulated
+            else by_weak_form(data, task, boundary, precision, order, method)
+        )
         if not is_traced(fit.ok) and not fit.ok:
             raise ValueError(
                 "library: a term is not finite on this data, as log(u) or 1/u is not where u "
@@ -94,8 +97,8 @@ def discover_pde(
         grid = tuple(jnp.asarray(axis.coordinates, precision.dtype) for axis in space)
         steps = namespace(space).array([axis.step for axis in space], precision.dtype)
         model = PDEModel(
-            fit, basis, equations, data.remarks, data.names, order,
-            grid, jnp.asarray(steps), tuple(axis.positions for axis in space),
+            fit, basis, equations, remarks + data.remarks, data.names, order,
+            grid, jnp.asarray(steps), tuple(axis.positions for axis in space), sides,
         )  # fmt: skip
         return precision.hand_back(model)
 
@@ -109,10 +112,3 @@ def scope_of(variables: tuple[str, ...], dimensions: int, order: int) -> Scope:
         if name in scope.extras or name in scope.partials:
             raise ValueError(f"names: {name!r} already stands for a coordinate or a derivative.")
     return scope
-
-
-@program(static=("fields", "order", "paper"))
-def _project(
-    stacks: Sequence[Stack], basis: Basis, gain: float, fields: int, order: int, paper: bool
-) -> System:
-    return System.of(Projector.of(stacks, basis, fields, order, paper, gain))

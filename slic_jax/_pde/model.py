@@ -9,12 +9,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._data import arguments
+from .._data.labelled import as_arrays, is_labelled
 from .._data.times import from_origin, increasing_times, seconds
 from .._model.model import Model
 from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
 from .._terms.basis import Basis
+from .boundary import PERIODIC, Boundary, everywhere, in_words, overridden, require_known
+from .edges import rings_in
 from .reading import SPACE, channels_of, on_grid
 from .right_side import Equations, finite, spectral
 from .tables import Positions
@@ -37,6 +40,16 @@ class PDEModel(Model):
     """The mean step along each of them."""
     positions: tuple[Positions, ...] = eqx.field(static=True)
     """For each axis, its length, or if it is uneven its coordinates in mean steps."""
+    sides: Boundary | None = eqx.field(static=True, default=None)
+    """The boundaries, unless they were not read: traced data cannot show them."""
+
+    @property
+    def boundary(self) -> dict[str, dict[str, tuple[str, str]]] | None:
+        """For each field and axis, the kinds of its low and high end, if they were read."""
+        return self.sides and {
+            name: {a: (low.kind, high.kind) for a, (low, high) in zip(SPACE, axes)}
+            for name, axes in zip(self.names, self.sides)
+        }  # pyright: ignore
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -61,6 +74,7 @@ class PDEModel(Model):
             inputs: The given fields that the chosen terms hold.
             periodic: Take derivatives by the Fourier transform, not by finite differences.
         """
+        u, rate = self._plain(u), self._plain(rate)
         field = arguments.numbers(u, "u", complex_allowed=True)
         timed = field.ndim > len(self.grid) + (len(self.names) > 1 + (field.dtype.kind == "c"))
         timed &= field.shape != (*self._shape, 1)
@@ -89,11 +103,11 @@ class PDEModel(Model):
         *,
         rate: ArrayLike | None = None,
         inputs: Mapping[str, ArrayLike | Callable[..., ArrayLike]] | None = None,
+        boundary: Any = None,
     ) -> Trajectory:
-        """Solve the equations, stiff or not, on the model's grid taken as periodic.
+        """Solve the equations, stiff or not, on the model's grid and between its boundaries.
 
-        The period along an axis is its number of points times its step, so the grid must not hold
-        both ends. The states have the shape of `u0` after a leading axis of time.
+        The states have the shape of `u0` after a leading axis of time.
 
         Args:
             u0: The fields at `t[0]`, of shape (*space) or (*space, fields).
@@ -101,12 +115,17 @@ class PDEModel(Model):
             rate: For an equation of second order, u_t at `t[0]`. By default the fields are at rest.
             inputs: Each given field as a JAX function of (t, x, …), or as an array that is constant
                 in time or sampled at `t`. Samples are joined by straight lines.
+            boundary: In place of those read from the data: "periodic", "fixed" or "no flux", a pair
+                for the low and high end, or a dict of those by axis or by field. A fixed end keeps
+                the value that `u0` has there.
         """
         from .simulation import evolve
 
         self._require_even("simulate")
+        u0, rate = self._plain(u0), self._plain(rate)
         field = arguments.numbers(u0, "u0", complex_allowed=True)
         start = self._channels(field, "u0", timed=False)
+        sides = self._sides(boundary, start)
         if self.order == 2:
             rates = 0 * start if rate is None else self._channels(rate, "rate", timed=False)
             start = namespace(start, rates).concatenate([start, rates])
@@ -123,7 +142,7 @@ class PDEModel(Model):
         origin, elapsed = from_origin(times)
         with precision_for(equations, start, times, given, self.basis.captured()) as precision:
             operands = precision.cast((equations, start, elapsed, given, origin))
-            result = precision.hand_back(evolve(*operands))
+            result = precision.hand_back(evolve(*operands, sides))
         shape = (len(times), *field.shape)
         return Trajectory(_laid_out_like(field, result.states, shape), result.status)
 
@@ -134,9 +153,25 @@ class PDEModel(Model):
         meanings = fields_as_functions(self.basis, self.equations)
         return to_sympy(self._concrete_fit(), self.basis, self.equations, meanings)
 
+    def _data_notes(self) -> tuple[str, ...]:
+        return (*self.remarks, *in_words(self.sides or (), self.names, SPACE))
+
+    def _sides(self, given: Any, start: Any) -> Boundary:
+        """Boundaries that were never read are taken as periodic, if the start allows that."""
+        letters = SPACE[: len(self.grid)]
+        sides = self.sides or everywhere(PERIODIC, len(self.names), len(letters))
+        if self.sides is None and not is_traced(start):
+            sides = rings_in(np.asarray(start))
+        return require_known(overridden(sides, given, self.names, letters), letters)
+
     @property
     def _shape(self) -> tuple[int, ...]:
         return tuple(coordinates.shape[-1] for coordinates in self.grid)
+
+    def _plain(self, given: Any) -> Any:
+        if is_labelled(given) and set(self.names) <= set(getattr(given, "data_vars", ())):
+            given = given[list(self.names)]
+        return as_arrays(given, len(self.grid))
 
     def _channels(self, given: Any, argument: str, timed: bool) -> Any:
         field = arguments.numbers(given, argument, complex_allowed=True)
@@ -153,7 +188,7 @@ class PDEModel(Model):
         for name in inputs or {}:
             if name not in self.inputs:
                 raise ValueError(f"inputs: the model has no input named {name!r}.")
-        return inputs or {}
+        return {name: self._plain(given) for name, given in (inputs or {}).items()}
 
     def _require_even(self, purpose: str) -> None:
         for letter, positions in zip(SPACE, self.positions):
