@@ -70,6 +70,7 @@ class _Attempt(NamedTuple):
     state: FilterState
     judgement: Judgement
     score: Float[Array, ""]
+    """The deviance, with the charges for the noise model but not for the terms."""
     firm: Bool[Array, ""]
     strained: Bool[Array, ""]
 
@@ -158,7 +159,7 @@ class _Search:
     def attempt(self, carry: tuple[_Attempt, Array]) -> tuple[_Attempt, Array]:
         best, kind = carry
         start, coloured, criterions = self.start(kind, best), kind == _Try.COLOURED, self.criterions
-        learnt = ((np.arange(len(Kind)) < Kind.COLOURED) | coloured)[
+        learnt = ((xp.arange(len(Kind)) < Kind.COLOURED) | coloured)[
             : len(start.state.noise.levels)
         ]
         end = settle(FilterLineariser(self.readings, self.candidates, learnt), self.task, start)
@@ -166,15 +167,20 @@ class _Search:
         rivals = Rivals(*(xp.where(kept, *pair) for pair in zip(criterions.rivals, end.fit.rivals)))
         colour = end.state.noise.levels[Kind.COLOURED : Kind.MEMORY] / on_host(self.readings.spread)
         # A reading that is left out is charged as if it were anywhere in a range of order one.
-        score = end.score + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
+        score = (
+            end.deviance + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
+        )
         score = xp.where((colour < _MOST_COLOURED).all() & xp.isfinite(score), score, np.inf)
         rows = xp.where(kept.any(), criterions.rows, end.fit.rows)
         found = _Attempt(
             end.fit.replace(rivals=rivals, rows=rows), end.state, end.levels,
-            score.astype(end.score.dtype), end.firm & end.fit.adequate.all(), end.strained,
+            score.astype(end.deviance.dtype), end.firm & end.fit.adequate.all(), end.strained,
         )  # fmt: skip
-        best, other = pick(found.score < best.score, (found, best), (best, found))
-        best = best._replace(fit=best.fit.rivalled(other.fit.support, other.score - best.score))
+        charged = lambda each: each.score + (each.fit.support * end.charges).sum()
+        best, other = pick(charged(found) < charged(best), (found, best), (best, found))
+        best = best._replace(
+            fit=best.fit.rivalled(other.fit.support, charged(other) - charged(best))
+        )
         short = self.judgement.linked.sum() < _SHORT
         # A short record fixes its noise too loosely to be sure of an outlier.
         doubtful = ~best.firm | (short & best.judgement.outliers.any())

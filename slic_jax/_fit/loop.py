@@ -213,8 +213,7 @@ class Outcome(NamedTuple):
     """Where the criterion decided."""
     charges: Float[Array, "equations terms"]
     levels: Any
-    score: Float[Array, ""]
-    """The deviance plus the terms' charges."""
+    deviance: Float[Array, ""]
     strained: Bool[Array, ""]
     firm: Bool[Array, ""]
     """Whether the fit settled, with no term near its charge."""
@@ -227,10 +226,9 @@ def settle(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:
     end = without_derivative(_Loop(lineariser, task, start, rules, prior_odds(rules)).run)
     state, report, levels, own, depth = end.champion
     fit = report.fit.replace(adequate=report.fit.adequate & ~end.inadequate).rivalled(*end.loser)
-    score = report.deviance + (fit.support * own).sum()
     firm = report.steady & (end.champion.support_in_charges() > _PRESSURE).all()
     tape = end.tape, depth
-    return Outcome(fit, state, end.held, own, levels, score, report.strained, firm, tape)
+    return Outcome(fit, state, end.held, own, levels, report.deviance, report.strained, firm, tape)
 
 
 def run_loop(lineariser: AbstractLineariser, task: Task, start: Start) -> Outcome:

@@ -101,7 +101,7 @@ def alternatives(
         ]
         other = fit.runner_up.support[:, e]
         if fit.runner_up.rise < _CLOSE and max(sum(other & ~chosen), sum(chosen & ~other)) > 1:
-            kept = tuple(terms[i] for i in np.flatnonzero(other))
+            kept = tuple(name for name, held in zip(terms, other) if held)
             found.append(Alternative(equation, kept, None, None, float(fit.runner_up.rise)))
         for score, dropped, added in sorted(moves, key=lambda move: move[0])[:_MOST_PER_EQUATION]:
             kept = tuple(
