@@ -86,7 +86,7 @@ class BandedLineariser(AbstractLineariser):
     def linearise(self, state: JointState, levels: Levels) -> tuple[tuple, Weighing]:
         candidates, stride = self.candidates, self.samples.splines.stride
         side = right_side(state.path, candidates.basis, *candidates.whole(state.law))
-        linear = self.samples.linearised(state.path, side, levels)
+        linear = self.samples.linearised(state.path, side.rates, side.jacobian, levels)
         rows, shortlist = self.amounts.samples / stride, candidates.shortlist.terms
         columns = _columns(side, shortlist, linear, len(shortlist) * rows, candidates.width)
         share = levels.systematic_share

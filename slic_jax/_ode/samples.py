@@ -11,7 +11,7 @@ from .._numerics.arrays import divide, root, shifts, total
 from .._numerics.banded import BandedRoot
 from .._runtime.modes import stop_gradient
 from .._runtime.programs import program
-from .._terms.right_side import Path, RightSide
+from .._terms.right_side import Path
 from .clock import QUADRATURE_ERROR
 from .constraints import Constraints, Splines
 from .frame import Frame
@@ -39,19 +39,19 @@ class Samples(NamedTuple):
     """The variance of each identity's own error, up to a factor for each equation."""
 
     @program
-    def linearised(self, path: Path, side: RightSide, levels: Levels) -> Linearised:
-        frame, clock, states = self.frame, self.frame.clock, path.variables[: len(side.rates)]
-        error = (QUADRATURE_ERROR * clock.roughness.apply(side.rates)) ** 2
-        known = total(shifts(error, range(-1, 2))) / 3 + frame.input_variance(side.jacobian)
+    def linearised(self, path: Path, rates: Array, jacobian: Array, levels: Levels) -> Linearised:
+        frame, clock, states = self.frame, self.frame.clock, path.variables[: len(rates)]
+        error = (QUADRATURE_ERROR * clock.roughness.apply(rates)) ** 2
+        known = total(shifts(error, range(-1, 2))) / 3 + frame.input_variance(jacobian)
         constraints = Constraints(
             clock,
             self.splines,
-            side.jacobian,
+            jacobian,
             self.measurement * levels.measurement[:, None],
             self.process * levels.process[:, None] + clock.valid * known,
         )
         root = BandedRoot.of(*constraints.covariance())
-        defect = clock.difference.apply(states) - clock.integral.apply(side.rates)
+        defect = clock.difference.apply(states) - clock.integral.apply(rates)
         missed = defect + constraints.apply(frame.states - states)
         target = self.splines.rows(missed).reshape(len(root.below), 1, -1)
         return Linearised(constraints, root, defect, root.whiten(target))

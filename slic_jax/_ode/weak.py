@@ -16,7 +16,7 @@ from .._select.prior import Task
 from .._select.regression import Rows
 from .._select.result import Fit
 from .._terms.basis import Basis
-from .._terms.right_side import Path, RightSide, right_side
+from .._terms.right_side import Path, right_side
 from .clock import QUADRATURE_ERROR, Clock
 from .frame import Frame
 from .windows import TestFunctions, fitted_windows, frequencies, paper_windows
@@ -115,18 +115,16 @@ class WeakForm(NamedTuple):
         """Test a law, however it was found, on these rows. No fitted state takes part."""
         form, units = stop_gradient(self), on_host(self.rate_units)
         law = stop_gradient((fit.coefficients.T / units[:, None], fit.parameters))
-        power, expected = on_host(form._powers(right_side(form.path, basis, *law)))
+        side = right_side(form.path, basis, *law)
+        power, expected = on_host(form._powers(side.rates, side.jacobian))
         fit = fit.replace(residual=root(power) * stop_gradient(units))
         return judged(fit, within_noise(divide(power, expected), _LEEWAY))
 
     @program
-    def _powers(self, side: RightSide) -> tuple[Array, Array]:
+    def _powers(self, rates: Array, jacobian: Array) -> tuple[Array, Array]:
         """The residual's power and the noise's under that law."""
         frame, clock, windows, states = self.frame, self.frame.clock, self.windows, len(self.noise)
-        residuals, jacobian = (
-            self.targets - windows(clock.integral.apply(side.rates)),
-            side.jacobian,
-        )
+        residuals = self.targets - windows(clock.integral.apply(rates))
         variance = divide(self.noise[:, None], frame.weights)
         by_state, by_velocity, _ = jnp.split(
             (jacobian * clock.steps) ** 2, [states, clock.order * states]
