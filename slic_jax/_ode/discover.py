@@ -40,7 +40,7 @@ class Replicates:
 
 def _require_room(data: Measurements, terms: int, joint: bool) -> None:
     samples, states = sum(len(run.values) for run in data.runs), len(data.names)
-    gigabytes = 8e-9 * samples * (12 * terms + 90 * states**2 * joint)
+    gigabytes = 8e-9 * (samples * (12 * terms + 90 * states**2 * joint) + 12 * states * terms**2)
     if gigabytes > _MOST_GIGABYTES:
         advice = "Use fewer samples or terms" + (', or method="weak".' if joint else ".")
         raise ValueError(

@@ -2,7 +2,8 @@
 
 import abc
 import functools
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -21,6 +22,14 @@ from .score import Rules, Score, Summary
 _SHARED_WIDTH = 36
 # A bound on the beam's work. Larger models are left to elimination and single moves.
 _LARGEST_GROWN = 16
+_MOST_AT_ONCE = 2**18
+
+
+def _by_equation(function: Callable, problems: Array, *rest: Any) -> Any:
+    """`vmap`, but one at a time for a large library, whose beam takes tens of megabytes."""
+    if problems.size <= _MOST_AT_ONCE:
+        return jax.vmap(function)(problems, *rest)
+    return jax.lax.map(lambda each: function(*each), (problems, *rest))
 
 
 class Proposal(NamedTuple):
@@ -45,8 +54,12 @@ class AbstractSearch(eqx.Module):
     ) -> tuple[Standing, Float[Array, "equations terms+1"]]:
         """Each equation's terms with their rivals, and the best score seen at each size."""
         support, path = self.propose(factor, rules, score)
-        best = jax.vmap(functools.partial(descend, most_moves=self.most_moves))(
-            factor.problems, support, rules, score
+        best = _by_equation(
+            functools.partial(descend, most_moves=self.most_moves),
+            factor.problems,
+            support,
+            rules,
+            score,
         )
         if not self.most_moves:
             return best, path
@@ -184,8 +197,8 @@ class BestSubset(AbstractSearch):
         return max(terms, _SHARED_WIDTH) if mode() is Mode.HOST else terms
 
     def propose(self, factor: Factor, rules: Rules, score: Score) -> Proposal:
-        each = jax.vmap(self._propose_one, (0, 0, 0, None))
-        return each(factor.problems, rules, score, factor.terms)
+        one = functools.partial(self._propose_one, real=factor.terms)
+        return _by_equation(one, factor.problems, rules, score)
 
     def _propose_one(
         self, problem: Float[Array, "terms+1 terms+1"], rules: Rules, score: Score, real: Array
