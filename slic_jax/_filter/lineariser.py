@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
-from .._noise.adequacy import NEGLIGIBLE
+from .._noise.adequacy import NEGLIGIBLE, SIGNIFICANCE
 from .._numerics.arrays import fixed_signs, root, shifts
 from .._numerics.kalman import Estimates, Gains
 from .._runtime.loops import pick
@@ -22,7 +22,7 @@ from .._runtime.programs import program
 from .._select.regression import Reduced, Rows, Selection
 from .._select.result import Fault, Fit
 from .._select.shortlist import Candidates, Columns, Law
-from .noise import DOUBT, Kind, Learnt, Linearised, learn
+from .noise import Kind, Learnt, Linearised, learn
 from .readings import Readings
 from .review import Judgement, explained_by_noise, reviewed
 from .transition import transition
@@ -156,7 +156,9 @@ class FilterLineariser(AbstractLineariser):
         judgement, chi_squared = on_host(
             reviewed(levels, model, noise.levels, white[:3], state.path, estimates, change, dual)
         )
-        judgement = judgement._replace(causal=(noise.significance[Kind.PROCESS] > DOUBT).any())
+        # Even if every innovation were process noise, n rows would put it only √(n/2) from zero.
+        needed = xp.minimum(SIGNIFICANCE, xp.sqrt(on_host(white.weighing.rows) / 2) / 2)
+        judgement = judgement._replace(causal=(noise.significance[Kind.PROCESS] > needed).any())
         changes = xp.stack([xp.sum(a != b) for a, b in zip(judgement, levels)])
         # In a long record some reading always wavers at the edge of being an outlier.
         same, alike = (

@@ -22,7 +22,7 @@ _LEAST_SHARE = 2.0**-14
 # The variance of a run's first state, over that of the record.
 _DIFFUSE = 100.0
 # A kind of noise other than the white is left out unless it stands this many errors above zero.
-DOUBT = 1.5
+_DOUBT = 1.5
 _ROUNDS, _SWEEPS, _FASTEST_FALL = 6, 40, 64.0
 _RUNGS_PER_OCTAVE = 32
 
@@ -175,11 +175,11 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
         curvature = by_log.T @ by_log + 2 * by_error.T @ by_error
         own = jnp.diagonal(curvature)
         significance = root(own / 2)
-        slope += optional * 2 * DOUBT * significance / (1 + significance**2 / 4)
+        slope += optional * 2 * _DOUBT * significance / (1 + significance**2 / 4)
         lowest = jnp.maximum(least, (model.floors(levels) / levels).ravel()) - 1
 
         # A memory means nothing without the noise that it belongs to.
-        movable = free & ((kinds != Kind.MEMORY) | (jnp.roll(significance, shape[1]) > DOUBT))
+        movable = free & ((kinds != Kind.MEMORY) | (jnp.roll(significance, shape[1]) > _DOUBT))
 
         def improve(turn: Array, change: Array) -> Array:
             j = turn % len(change)

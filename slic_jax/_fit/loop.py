@@ -85,6 +85,8 @@ class _Progress(NamedTuple):
     """Steps taken in this phase."""
     moved: Bool[Array, ""]
     """Whether the last step changed the terms."""
+    wavered: Int[Array, ""]
+    """How often this phase has changed them after its first steps."""
     latest: _Point
     champion: _Point
     """The settled model, which is kept while a challenger is tried."""
@@ -114,12 +116,14 @@ class _Loop(NamedTuple):
             rules = Rules(allowed, required, cost)
         return Selection(rules, self.task.criterion, self.task.search, ~held)
 
-    def factor_on_charges(self, p: _Progress, pressed: Array) -> Float[Array, "equations 1"]:
+    def factor_on_charges(self, p: _Progress, pressed: Array) -> Float[Array, "equations terms"]:
         least = p.champion.support_in_charges()
         pressure = xp.maximum(_PRESSURE, 1.5 * least) * _PRESSURE ** (p.challenges - 1.0)
         caution = xp.where(p.phase == Phase.APPROACH, self.start.caution, 1)
         factor = xp.where(pressed & (least < _WEAK_SUPPORT), pressure, caution)
-        return factor.astype(least.dtype)[:, None]
+        # A term that comes and goes is kept, and left for a challenge to judge.
+        kept = p.latest.report.fit.support & (p.wavered >= 2) & (p.phase == Phase.SETTLE)
+        return (factor[:, None] * xp.where(kept, 0.5, 1)).astype(least.dtype)
 
     def step(self, p: _Progress) -> _Progress:
         lineariser, challenging = self.lineariser, p.phase == Phase.CHALLENGE
@@ -129,7 +133,7 @@ class _Loop(NamedTuple):
         own = charges(self.odds, weighing, self.task.criterion, self.start.fit.support)
         selection = self.selection(own * self.factor_on_charges(p, pressed), p.held)
         state, report = lineariser.solve(
-            p.latest.state, levels, rows, selection._replace(thorough=(p.age == 0) | p.moved)
+            p.latest.state, levels, rows, selection._replace(thorough=(p.age != 1) | p.moved)
         )
 
         support = report.fit.support
@@ -146,6 +150,7 @@ class _Loop(NamedTuple):
         p = p._replace(
             age=p.age + 1,
             moved=moved,
+            wavered=(p.wavered + (moved & (p.age >= _PRESSED_STEPS))) * (p.age > 0),
             latest=_Point(state, report, levels, own, p.latest.depth + 1),
             # The levels stand still during a challenge, so that two deviances can be compared.
             levels=pick(challenging, p.levels, report.levels),
@@ -197,8 +202,8 @@ class _Loop(NamedTuple):
         taped = 0 if self.lineariser.converges else most_steps
         first = _Progress(
             phase=xp.where(xp.not_equal(start.caution, 1), Phase.APPROACH.code, Phase.SETTLE.code),
-            age=zero, moved=no[0], latest=point, champion=point, levels=start.levels,
-            loser=(start.fit.support, RunnerUp.none(self.odds).rise),
+            age=zero, moved=no[0], wavered=zero, latest=point, champion=point,
+            levels=start.levels, loser=(start.fit.support, RunnerUp.none(self.odds).rise),
             challenges=zero, inadequate=no, held=no | start.held,
             tape=Choices.of(start.levels, start.fit, self.task).tape(taped),
         )  # fmt: skip
