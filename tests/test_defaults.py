@@ -84,6 +84,12 @@ def test_maps_that_noise_drives_and_maps_that_it_only_blurs():
     np.testing.assert_allclose(models[0].noise.measurement, 0.05 * x.std(axis=0), rtol=0.1)
 
 
+def test_noise_does_not_hide_what_drives_a_slow_map():
+    u = np.resize(np.repeat([0.0, 1.0], [400, 600]), 3000)
+    model = slic.discover_map(noisy(lfilter([0, 0.01], [1, -0.99], u)), inputs={"u": u})
+    assert_equations(model, [{"x": 0.99, "u": 0.01}], 0.005)
+
+
 def test_real_pulses_are_not_spikes():
     t = 0.1 * np.arange(1500)
     x = solve(lambda _, s: [s[1], 10 * (1 - s[0] ** 2) * s[1] - s[0]], (2, 0), t)

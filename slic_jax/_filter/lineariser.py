@@ -33,6 +33,8 @@ _SETTLED, _STILL_MOVING = 0.05, 3.0
 _OVERSHOOT, _RETREAT = 0.1, 0.4
 # In a gap the states are unknown, and an average over all that they might be means little.
 _MOST_BLUR = 0.1
+# The numbers that a typical equation fits: three coefficients and two levels of noise.
+_FITTED = 5
 
 
 class FilterState(NamedTuple):
@@ -86,13 +88,16 @@ def _whitened(model: Linearised, levels: Array, law: Law, width: int) -> Whitene
     reduced = Reduced.of(Rows(padded[:count], padded[-1:], rows), width=width)
     by_term = white[: law.coefficients.size].reshape(*law.coefficients.shape, -1)
     inexact = jnp.sum((NEGLIGIBLE * jnp.vecmat(law.coefficients, by_term)) ** 2, axis=1)
+    # Variances that were fitted to few rows are too small, by the share of rows that the fit uses.
+    each = rows / len(spread)
+    dispersion = each / jnp.maximum(each - _FITTED, each / 2)
     return Whitened(
         gains,
         Columns(white[:count], white[-1:], reduced),
         white[count:-1],
         jnp.sum(model.exact * jnp.log(gains.variances)),
         chi_squared,
-        Weighing(rows / len(spread), jnp.mean(precision * spread), inexact=inexact),
+        Weighing(each, jnp.mean(precision * spread), dispersion, inexact=inexact),
     )
 
 

@@ -122,12 +122,12 @@ def notes(fit: Fit, basis: Basis, equations: Sequence[str]) -> tuple[str, ...]:
     close = alternatives(fit, basis.names, equations)
     for e, equation in enumerate(equations):
         own = [each for each in close if each.equation == equation]
+        optional = np.isfinite(fit.rivals.toggle[:, e])
+        dense = max(_MANY_TERMS, _DENSE * optional.sum())
         if not fit.adequate[e]:
             sentences.append(f"{equation} is not adequate: {_fault(fit, e)}")
             sentences += _lookalike_notes(fit, basis.names, e, own)
-        elif (size := np.count_nonzero(fit.standard_errors[:, e])) >= max(
-            _MANY_TERMS, _DENSE * np.isfinite(fit.rivals.toggle[:, e]).sum()
-        ):
+        elif (size := np.sum(optional & (fit.coefficients[:, e] != 0))) >= dense:
             sentences.append(
                 f"No sparse law was found for {equation}: it takes {size} terms, which may stand "
                 "in for one that the library lacks. Offer terms of another form."

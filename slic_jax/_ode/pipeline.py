@@ -94,7 +94,8 @@ def _default(record: Record, prepared: Prepared, task: Task, order: int) -> Find
     invented = (repairs.spikes + repairs.clipped > 0) | (
         repairs.filled > _FEW * record.weights.size
     )
-    plain = firm & ~driven & ~invented
+    broken = (repairs.gaps > 0) | ((repairs.dropped > 0) & ~fit.support.any(axis=1).all())
+    plain = firm & ~driven & ~invented & ~broken
     settled = plain | (exact.all() & (repairs.spikes == 0))
     stands = joint & ~driven & (repairs.clipped == 0) & (fit.unexplained < MOSTLY_NOISE).all()
 
