@@ -33,8 +33,8 @@ _SETTLED, _STILL_MOVING = 0.05, 3.0
 _OVERSHOOT, _RETREAT = 0.1, 0.4
 # In a gap the states are unknown, and an average over all that they might be means little.
 _MOST_BLUR = 0.1
-# The numbers that a typical equation fits: three coefficients and two levels of noise.
-_FITTED = 5
+# The coefficients of a typical equation. Checked on the short measured records.
+_FITTED = 3
 
 
 class FilterState(NamedTuple):

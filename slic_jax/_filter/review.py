@@ -20,6 +20,8 @@ _OUTLYING = 25.0
 # The χ² that another way of joining an input must save: odds of 150 to 1.
 _REJOINING = 10.0
 _FEATURES = 20
+# Finer combinations of them would pick out the fitted path's own wiggles, which follow the noise.
+_RIDGE = 3e-3
 # Smooth functions of the variables explain most of a missing term, but of true process noise only
 # what the filter's own linearisation leaves, under this share. Set on the stochastic suite.
 _LINEARISATION = 0.005
@@ -118,7 +120,7 @@ def explained_by_noise(
         gains, 0 * model.residuals[..., None], forcing
     )
     features = (errors * jax.lax.rsqrt(gains.variances)[..., None]).reshape(-1, forcing.shape[-1]).T
-    factor = Factor.of(jnp.concatenate([columns.white, features]), columns.target, ridge=1e-6)
+    factor = Factor.of(jnp.concatenate([columns.white, features]), columns.target, ridge=_RIDGE)
     owners = jnp.arange(len(features)) // _FEATURES
     left = lambda owner: Subset.of(factor.problems[0], jnp.append(support, owners == owner)).rss
     rss = factor.target_norms**2 * jax.lax.map(left, jnp.arange(-1, states))

@@ -42,9 +42,9 @@ def charges(
     )
     size = xp.clip(start.sum(axis=1, keepdims=True), 1, 3).astype(odds.dtype)
     criterions = on_host(charge_for_term(criterion, size, rows))
-    evidence = dispersion * (odds + log(quantised(1 + information / _INFORMATION_SCALE)))
+    evidence = odds + log(quantised(1 + information / _INFORMATION_SCALE))
     return (
-        xp.minimum(evidence, criterions)
+        dispersion * xp.minimum(evidence, criterions)
         + systematic.reshape(-1, 1) * criterions
         + inexact.reshape(-1, 1)
     )

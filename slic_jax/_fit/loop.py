@@ -123,6 +123,7 @@ class _Loop(NamedTuple):
         factor = xp.where(pressed & (least < _WEAK_SUPPORT), pressure, caution)
         # A term that comes and goes is kept, and left for a challenge to judge.
         kept = p.latest.report.fit.support & (p.wavered >= 2) & (p.phase == Phase.SETTLE)
+        kept &= p.latest.report.contestable[:, None]
         return (factor[:, None] * xp.where(kept, 0.5, 1)).astype(least.dtype)
 
     def step(self, p: _Progress) -> _Progress:
