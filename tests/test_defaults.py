@@ -139,6 +139,12 @@ def test_a_clipped_sensor():
     assert model.adequate and mentions(model, "clipped")
 
 
+def test_a_signal_that_comes_to_rest_is_not_clipped():
+    model = slic.discover(1.5 - np.exp(-3 * T), T)
+    assert_equations(model, [{"1": 4.5, "x": -3}], 1e-6)
+    assert not mentions(model, "clipped")
+
+
 def test_a_filtered_sensor():
     noise = lambda seed: lfilter([0.436], [1, -0.9], normal(1500, 2, seed=seed), axis=0)
     models = [fit_lv(LV_CLEAN + 0.1 * noise(seed)) for seed in range(5)]

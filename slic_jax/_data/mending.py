@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
 
-from .._numerics.arrays import divide, shifts, total
+from .._numerics.arrays import divide, epsilon, shifts, total
 from .._numerics.stencils import lagrange
 from .._runtime.loops import only_if
 from .._runtime.modes import xp
@@ -56,10 +56,12 @@ def clipping(record: Record) -> Int[Array, "states n"]:
     count = lambda flags: jnp.sum(flags, axis=-1, keepdims=True)
     top = lambda flags: jnp.max(x, axis=-1, keepdims=True, where=flags, initial=-jnp.inf)
     extreme = used & (x == (limit := top(used)))
-    ties, runners_up = count(extreme), count(used & (x == top(used & ~extreme)))
+    ties, runners_up = count(extreme), count(used & (x == (second := top(used & ~extreme))))
     # Counts pile up at zero, and are exact there. So are a few zeros in a short record.
     counts = (limit == 0) & ((runners_up > 2) | (ties < _PILE**2))
     piled = (ties > _PILE * runners_up) & ~counts & (count(used) > 1.25 * ties.sum(axis=0))
+    # So does a clean signal that comes to rest, but that has crept to within rounding of it.
+    piled &= limit - second > 16 * epsilon(x) * jnp.abs(limit).sum(axis=0)
     upper, lower = (extreme & piled).astype(jnp.int8)
     return upper - lower
 

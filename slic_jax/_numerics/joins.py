@@ -28,7 +28,7 @@ def curves(
     places = jnp.asarray(_PLACES, values.dtype).reshape(-1, *[1] * values.ndim)
     straight = values + places * (shifts(values, range(1, 2))[0] - values)
 
-    nodes = Nodes.around(steps, range(-2, 4), thinned=True)
+    nodes = Nodes.around(steps, range(-2, 4))
     weights = lagrange(nodes.positions, nodes.present, places.reshape(-1, 1) * steps)
     local = jnp.einsum("pkn,k...n->p...n", weights, jnp.stack(shifts(values, nodes.offsets)))
     distances = _PLACES[:, None] - _TAPS

@@ -96,7 +96,7 @@ def _default(record: Record, prepared: Prepared, task: Task, order: int) -> Find
     )
     broken = (repairs.gaps > 0) | ((repairs.dropped > 0) & ~fit.support.any(axis=1).all())
     plain = firm & ~driven & ~invented & ~broken
-    settled = plain | (exact.all() & (repairs.spikes == 0))
+    settled = plain | (exact.all() & (repairs.spikes + repairs.gaps == 0))
     stands = joint & ~driven & (repairs.clipped == 0) & (fit.unexplained < MOSTLY_NOISE).all()
 
     def filtered(found: Finding) -> Finding:
