@@ -6,13 +6,8 @@ python bench/speed.py [--replicates 1000]
 import argparse
 import dataclasses
 import itertools
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -23,8 +18,6 @@ from slic_jax import systems
 
 STEP = 0.01
 ROUNDS = 5
-OURS = f"import slic_jax as slic; print(slic.discover(x, {STEP}))"
-THEIRS = f"import peer; peer.weak(x, {STEP}).print()"
 
 
 def lorenz_replicates(count: int) -> np.ndarray:
@@ -47,14 +40,6 @@ def seconds(*calls: tuple[Callable, int]) -> np.ndarray:
         for _ in range(1 + ROUNDS)
     ]
     return np.median(rounds[1:], axis=0)
-
-
-def new_process(path: Path, statement: str) -> Callable:
-    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
-    script = f"import sys, numpy; x = numpy.load(sys.argv[1]); {statement}"
-    return lambda: subprocess.check_output(
-        [sys.executable, "-c", script, path], cwd=Path(__file__).parent, env=environment
-    )
 
 
 def main() -> None:
@@ -95,13 +80,6 @@ def main() -> None:
         lambda: peer.stlsq(thetas[0], ys[0]).coef_,
         lambda: slic.sparse_regression(thetas[0], ys[0]),
         lambda: regress_all(thetas, ys),
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(path := Path(folder) / "x.npy", xs[0])
-        ours, theirs = seconds((new_process(path, OURS), 1), (new_process(path, THEIRS), 1))
-    print(
-        f"\nNew process to a printed model: {ours:.1f} s, PySINDy {theirs:.1f} s, "
-        f"{ours / theirs:.1f}× as long"
     )
 
 
