@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._noise.adequacy import NEGLIGIBLE, SIGNIFICANCE
 from .._numerics.arrays import divide, epsilon, quantised, root, shifts, total
 from .._numerics.kalman import StateSpace
+from .._runtime.loops import as_one_kernel
 from .._runtime.modes import xp
 from .._runtime.programs import program
 from .readings import Readings
@@ -186,7 +187,7 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
             best = change[j] - divide(slope[j] + curvature[j] @ change, own[j])
             return change.at[j].set(movable[j] * jnp.clip(best, lowest[j], most[j] - 1))
 
-        change = jax.lax.fori_loop(0, _SWEEPS * len(ones), improve, 0 * ones)
+        change = as_one_kernel(lambda: jax.lax.fori_loop(0, _SWEEPS * len(ones), improve, 0 * ones))
         # Far too little noise makes the curvature misleading, and then all of it grows alike.
         excess = divide(jnp.sum(white**2), jnp.sum(scale > 0))
         change = jnp.where(excess > 4, (kinds != Kind.MEMORY) * (excess - 1), change)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._runtime.loops import as_one_kernel
 from .arrays import total
 
 
@@ -80,7 +81,8 @@ class StateSpace(NamedTuple):
             covariance, (gains, variances) = jax.lax.scan(read, forecast, (self.seen, *readings))
             return covariance, Gains(gains, variances, forecast)
 
-        return jax.lax.scan(step, jnp.zeros_like(self.process[0]), self[:4])[1]
+        first = jnp.zeros_like(self.process[0])
+        return as_one_kernel(lambda: jax.lax.scan(step, first, self[:4])[1])
 
     def _run(self, gains: Gains, readings: Array, forcing: Array) -> tuple[Array, tuple]:
         extra = ((0, self.process.shape[1] - forcing.shape[1]), (0, 0))
@@ -97,7 +99,7 @@ class StateSpace(NamedTuple):
             return state, (innovations, (forecast, state))
 
         given = self.transition, forcing, gains.gains, readings
-        return jax.lax.scan(step, 0 * jnp.pad(forcing[0], extra), given)[1]
+        return as_one_kernel(lambda: jax.lax.scan(step, 0 * jnp.pad(forcing[0], extra), given)[1])
 
     def innovations(
         self, gains: Gains, readings: Float[Array, "n channels #k"], forcing: Float[Array, "n _ k"]

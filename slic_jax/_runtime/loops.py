@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from .derivatives import opened, precise_rule
 from .modes import Mode, mode
-from .programs import rehearsing
+from .programs import default_device, rehearsing
 
 State = TypeVar("State")
 _CACHED_NUMBERS = 2**18
@@ -76,6 +76,20 @@ def only_if(needed: Bool[ArrayLike, ""], step: Callable[[State], State], state: 
     # Under `vmap` a `cond` would always run the step; a loop runs it only if a member needs it.
     once = lambda carry: (jnp.zeros_like(needed), step(carry[1]))
     return iterate(once, lambda carry: carry[0], (jnp.asarray(needed), state), 1)[1]
+
+
+def as_one_kernel(loop: Callable[[], State]) -> State:
+    """Run a long loop of small steps, which must hold no LAPACK call.
+
+    On a CPU, JAX 0.10 launches each operation of a step by itself, which takes ten times as long
+    as the arithmetic. This mark has it compile the whole loop, as later versions do unasked.
+    """
+    if mode() is Mode.COMPILING and jax.__version_info__ < (0, 11) and default_device().platform == "cpu":
+        from jax.experimental.scheduling_groups import xla_metadata_call
+
+        marked: Any = xla_metadata_call(loop, xla_cpu_small_call="true", inlineable="false")
+        return marked()
+    return loop()
 
 
 def pick(condition: Bool[ArrayLike, ""], chosen: State, otherwise: State) -> State:
