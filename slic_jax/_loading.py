@@ -14,6 +14,7 @@ from ._data.arguments import derivative_order, one_of, require_distinct
 from ._model import storage
 from ._model.model import Model
 from ._model.schema import ENTRIES, lookup, numbers, read_entry, texts
+from ._noise.levels import pairs
 from ._ode.model import ODEModel
 from ._pde.boundary import Boundary, Side, checked
 from ._pde.discover import scope_of
@@ -85,6 +86,7 @@ def _model(document: dict[str, Any], function: Callable[[str], Callable]) -> Mod
         "names": len(names),
         "inputs": len(texts(document, "inputs", ())),
         "states": order * len(names),
+        "products": pairs(order * len(names)).shape[1],
         "axes": len(fields.get("grid", ())),
     }
     entries = {entry.attribute: entry for entry in ENTRIES}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from .._checks import in_order, suggestion
@@ -141,3 +142,13 @@ def derivative_order(order: Any) -> int:
     if isinstance(order, bool) or order not in (1, 2):
         raise ValueError(f"order must be 1 or 2; got {order!r}.")
     return int(order)
+
+
+def random_key(key: Any) -> Any:
+    """One JAX key, of either style, or None."""
+    try:
+        if key is None or jax.random.key_data(key).ndim == 1:
+            return key
+    except TypeError:
+        pass
+    raise TypeError(f"key must be one JAX key, such as jax.random.key(0); got {key!r}.")

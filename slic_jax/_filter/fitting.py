@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._data.mending import Repairs
 from .._fit.gradient import at_fixed_point
-from .._fit.loop import Start, settle
+from .._fit.loop import MOSTLY_NOISE, Start, settle
 from .._noise.adequacy import NEGLIGIBLE, judged
-from .._noise.levels import Noise
+from .._noise.levels import Noise, products
 from .._numerics.arrays import divide, root, shifts
 from .._numerics.joins import Join
 from .._runtime.derivatives import without_derivative
@@ -63,6 +63,8 @@ class _Try(enum.IntEnum):
     """
     COLOURED = 2
     """From the best so far, with noise in the readings that has a memory."""
+    STEADY = 3
+    """A misfit that is not noise remains. The terms are kept, and fitted to long forecasts."""
 
 
 class _Attempt(NamedTuple):
@@ -117,12 +119,14 @@ class _Search:
     levels: Float[Array, "kinds states"]
     judgement: Judgement
 
-    def state(self, fit: Fit, path: Array, coloured: Array) -> FilterState:
+    def state(self, fit: Fit, path: Array, kind: Array) -> FilterState:
         # The two can mimic each other, so the one that is on trial starts with all of the noise.
-        unused = np.arange(len(Kind))[:, None] == xp.where(coloured, Kind.PROCESS, Kind.COLOURED)
+        coloured, driven = kind == _Try.COLOURED, kind < _Try.COLOURED
+        rows = np.arange(len(Kind))[:, None]
+        unused = ((rows == Kind.PROCESS) & ~driven) | ((rows == Kind.COLOURED) & ~coloured)
         levels = xp.where(unused, 1e-9 * self.levels, self.levels)
         levels = levels[: Kind.COLOURED] if mode() is Mode.HOST and not coloured else levels
-        noise, law = Learnt.guessed(levels), self.candidates.law_of(fit)
+        noise, law = Learnt.guessed(levels, len(path)), self.candidates.law_of(fit)
         return FilterState(path, 0 * path, law, noise, xp.int32(4), (path, law), fit, noise.gain)
 
     def start(self, kind: Array, best: _Attempt) -> Start:
@@ -150,22 +154,23 @@ class _Search:
         )
         trusted = fit.adequate.all() & fit.support.any(axis=1).all()
         return Start(
-            self.state(fit, path, kind == _Try.COLOURED), fit, judgement,
+            self.state(fit, path, kind), fit, judgement,
             fallback=self.criterions.support & self.task.prior.allowed,
-            falls_back=~self.stands,
+            held=kind == _Try.STEADY,
+            falls_back=False,
             caution=xp.where(trusted, 1, _GENEROSITY),
         )  # fmt: skip
 
     def attempt(self, carry: tuple[_Attempt, Array]) -> tuple[_Attempt, Array]:
         best, kind = carry
         start, coloured, criterions = self.start(kind, best), kind == _Try.COLOURED, self.criterions
-        learnt = ((xp.arange(len(Kind)) < Kind.COLOURED) | coloured)[
-            : len(start.state.noise.levels)
-        ]
+        steady, kinds = kind == _Try.STEADY, xp.arange(len(start.state.noise.levels))
+        learnt = xp.where(steady, kinds == Kind.WHITE, (kinds < Kind.COLOURED) | coloured)
         end = settle(FilterLineariser(self.readings, self.candidates, learnt), self.task, start)
         kept = end.held & (end.fit.support == criterions.support).all(axis=1)
         rivals = Rivals(*(xp.where(kept, *pair) for pair in zip(criterions.rivals, end.fit.rivals)))
-        colour = end.state.noise.levels[Kind.COLOURED : Kind.MEMORY] / on_host(self.readings.spread)
+        on_trial = (kinds == Kind.COLOURED) | ((kinds == Kind.WHITE) & steady)
+        colour = on_trial @ end.state.noise.levels / on_host(self.readings.spread)
         # A reading that is left out is charged as if it were anywhere in a range of order one.
         score = (
             end.deviance + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
@@ -177,9 +182,15 @@ class _Search:
             score.astype(end.deviance.dtype), end.firm & end.fit.adequate.all(), end.strained,
         )  # fmt: skip
         charged = lambda each: each.score + (each.fit.support * end.charges).sum()
-        best, other = pick(charged(found) < charged(best), (found, best), (best, found))
-        best = best._replace(
-            fit=best.fit.rivalled(other.fit.support, charged(other) - charged(best))
+        # The steady fit is no rival, and says nothing new of the noise or of what is lacking.
+        verdict = found.fit.replace(
+            adequate=best.fit.adequate, faults=best.fit.faults, stretches=best.fit.stretches
+        )
+        steadied = best._replace(fit=verdict, state=found.state, judgement=found.judgement)
+        pair = pick(charged(found) < charged(best), (found, best), (best, found))
+        rivalled = pair[0].fit.rivalled(pair[1].fit.support, charged(pair[1]) - charged(pair[0]))
+        best = pick(
+            steady, pick(xp.isfinite(score), steadied, best), pair[0]._replace(fit=rivalled)
         )
         short = self.judgement.linked.sum() < _SHORT
         # A short record fixes its noise too loosely to be sure of an outlier.
@@ -188,24 +199,39 @@ class _Search:
         work = self.path.size * len(self.path) ** 3
         afresh &= work <= _MOST_WORK_AFRESH
         lacking = (~best.fit.adequate & (best.fit.faults == Fault.MISSING_TERM)).any()
-        tinted = best.strained & ~lacking & ~short & ~coloured & (work <= _MOST_WORK_COLOURED)
-        return best, xp.select([afresh, tinted], [_Try.EMPTY, _Try.COLOURED], len(_Try)).astype(
-            np.int32
+        tinted = (
+            best.strained
+            & ~lacking
+            & ~short
+            & (kind < _Try.COLOURED)
+            & (work <= _MOST_WORK_COLOURED)
         )
+        misfit = ~best.fit.adequate.all() & (criterions.unexplained < MOSTLY_NOISE).all()
+        wanted = [afresh, tinted, misfit & ~self.stands & ~steady]
+        return best, xp.select(wanted, list(_Try)[1:], len(_Try)).astype(np.int32)
 
     def best(self) -> _Attempt:
         given, no = self.candidates.start, self.judgement.causal
-        state = self.state(given, self.path, no)
+        state = self.state(given, self.path, xp.int32(_Try.GIVEN))
         first = _Attempt(given, state, self.judgement, state.ceiling, no, no), xp.int32(_Try.GIVEN)
         return repeat(self.attempt, lambda carry: carry[1] < len(_Try), first, len(_Try))[0]
 
 
-def _reported(noise: Learnt, units: Array, rate_units: Array, time_unit: Array) -> Noise:
+def reported(noise: Learnt, readings: Readings) -> Noise:
     """The kinds that are evident. Scatter that no process noise accounts for is in the readings."""
+    (units, time_unit), order = (
+        on_host((readings.units, readings.time_unit)),
+        readings.dynamics.order,
+    )
+    states = len(readings.values)
     in_readings = np.arange(len(noise.levels))[:, None] < Kind.PROCESS
     shown = noise.levels * (noise.evident | (in_readings & ~noise.evident[Kind.PROCESS]))
     variance = shown[: Kind.PROCESS].sum(axis=0) + shown[Kind.COLOURED : Kind.MEMORY].sum(axis=0)
-    return Noise(root(variance) * units, root(shown[Kind.PROCESS] * time_unit) * rate_units)
+    measurement = root(variance) * units[:states] * ~on_host(readings).hidden
+    process = root(shown[Kind.PROCESS] * time_unit) * units[:states] / time_unit**order
+    varying = (noise.shapes[:, 1:] != 0).any(axis=1)
+    squared = varying * (process / products(units[: order * states])[:, None]) * process
+    return stop_gradient(Noise(measurement, process, squared * noise.shapes.T))
 
 
 @staged
@@ -224,8 +250,7 @@ def refit(
     """
     states, order = len(readings.values), readings.dynamics.order
     units, time_unit = on_host((readings.units, readings.time_unit))
-    units, rate_units = units[:states], units[:states] / time_unit**order
-    candidates = Candidates.of(task, start.fit, rate_units)
+    candidates = Candidates.of(task, start.fit, units[:states] / time_unit**order)
     task = task.only_dropping(criterions.unexplained < NEGLIGIBLE, criterions)
     guesses = on_host((path, *_first_guesses(readings, path, spikes)))
     best = without_derivative(
@@ -238,7 +263,7 @@ def refit(
     found = Finding(
         judged(fit.replace(standard_errors=xp.maximum(fit.standard_errors, inexact)), fit.adequate),
         on_host(_repairs(readings, best.judgement, start.repairs)),
-        stop_gradient(_reported(best.state.noise, units, rate_units, time_unit)),
+        reported(best.state.noise, readings),
         best.judgement.joins,
     )
     sound = xp.isfinite(best.score) & xp.isfinite(fit.coefficients).all()

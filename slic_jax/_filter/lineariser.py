@@ -16,12 +16,13 @@ from .._fit.lineariser import AbstractLineariser, Report, Weighing
 from .._noise.adequacy import NEGLIGIBLE, SIGNIFICANCE
 from .._numerics.arrays import fixed_signs, root, shifts
 from .._numerics.kalman import Estimates, Gains
-from .._runtime.loops import pick
+from .._runtime.loops import only_if, pick
 from .._runtime.modes import on_host, xp
 from .._runtime.programs import program
 from .._select.regression import Reduced, Rows, Selection
 from .._select.result import Fault, Fit
 from .._select.shortlist import Candidates, Columns, Law
+from .diffusion import driven, reshaped
 from .noise import Kind, Learnt, Linearised, learn
 from .readings import Readings
 from .review import Judgement, explained_by_noise, reviewed
@@ -29,6 +30,8 @@ from .transition import transition
 
 # The size of a step, in standard errors, when the fit has settled and when it has failed to.
 _SETTLED, _STILL_MOVING = 0.05, 3.0
+# Past this many rows no model is right to a fraction of a standard error, so less is asked.
+_LONG = 4000
 # A step that leaves the deviance higher, by this much for each row, is cut to a share of itself.
 _OVERSHOOT, _RETREAT = 0.1, 0.4
 # In a gap the states are unknown, and an average over all that they might be means little.
@@ -139,7 +142,7 @@ class FilterLineariser(AbstractLineariser):
             readings, state.path, state.blur, candidates.basis, candidates.shortlist,
             candidates.whole(state.law), levels.linked, levels.joins, state.substeps,
         )  # fmt: skip
-        model = Linearised.of(readings, step, state.path, levels.outliers, noise.levels)
+        model = Linearised.of(readings, step, state.path, state.blur, levels.outliers, noise)
         # Learnt before the step, the noise is as large as the law's misfit, which damps the step.
         if self.learnt is not None:
             noise = on_host(learn(model, noise.levels, self.learnt))
@@ -157,20 +160,26 @@ class FilterLineariser(AbstractLineariser):
         report = Report.of(fit, False, levels)
         if self.learnt is None:
             return state._replace(path=path, blur=blur, law=law), report
-        substeps = on_host(model.step.substeps)
+        substeps, rows_each = on_host((model.step.substeps, white.weighing.rows))
         judgement, chi_squared = on_host(
             reviewed(levels, model, noise.levels, white[:3], state.path, estimates, change, dual)
         )
         # Even if every innovation were process noise, n rows would put it only √(n/2) from zero.
-        needed = xp.minimum(SIGNIFICANCE, xp.sqrt(on_host(white.weighing.rows) / 2) / 2)
+        needed = xp.minimum(SIGNIFICANCE, xp.sqrt(rows_each / 2) / 2)
         judgement = judgement._replace(causal=(noise.significance[Kind.PROCESS] > needed).any())
+        # Until the drift is nearly right, its own error would pass for noise that varies.
+        wanted, constant = driven(noise, rows_each), Learnt.guessed(noise.levels, len(state.path))
+        noise = noise._replace(shapes=xp.where(wanted[:, None], noise.shapes, constant.shapes))
+        ripe = wanted.any() & (movement < _STILL_MOVING)
+        noise = only_if(ripe, lambda noise: reshaped(model, noise, wanted, selection), noise)
         changes = xp.stack([xp.sum(a != b) for a, b in zip(judgement, levels)])
         # In a long record some reading always wavers at the edge of being an outlier.
         same, alike = (
             ~changes.any(),
             ~changes[1:].any() & (changes[0] <= levels.outliers.sum() / 20),
         )
-        calm = (noise.gain < 1) & (substeps <= state.substeps)
+        slack = xp.maximum(rows_each / _LONG, 1)
+        calm = (noise.gain < slack**2) & (substeps <= state.substeps)
         log_det, before, count = on_host((*white[3:5], white.columns.reduced.independent))
         # The allowance is not renewed with each step, or the fit could drift away by degrees.
         raised = xp.maximum(chi_squared - before, 0)
@@ -195,7 +204,7 @@ class FilterLineariser(AbstractLineariser):
                 rows=count / len(fit.adequate),
             ),
             levels=judgement,
-            steady=alike & calm & (movement < _SETTLED),
+            steady=alike & calm & (movement < _SETTLED * slack),
             deviance=log_det + chi_squared,
             # Noise that drives the system keeps forecasts short, and so nearly linear in the law.
             contestable=xp.full(len(fit.adequate), ~judgement.causal),
@@ -210,6 +219,7 @@ class FilterLineariser(AbstractLineariser):
         free = xp.isfinite(self.candidates.start.parameter_errors)
         support = xp.concatenate([(state.law.coefficients != 0).ravel(), free])
         fit = self.candidates.rivalled(report.fit, state.before[1], white.columns, selection)
+        fit = self.candidates.stretched(fit, state.before[1], white.columns)
         complete, unrelated, white = on_host(
             explained_by_noise(model, noise, white[:2], state.path, support)
         )

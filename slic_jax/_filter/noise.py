@@ -1,6 +1,7 @@
 """The noise that drives the states and the noise in their readings, by maximum likelihood."""
 
 import enum
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jax.scipy.stats import norm
 from jaxtyping import Array, Bool, Float
 
 from .._noise.adequacy import NEGLIGIBLE, SIGNIFICANCE
+from .._noise.levels import pairs, products
 from .._numerics.arrays import divide, epsilon, quantised, root, shifts, total
 from .._numerics.kalman import StateSpace
 from .._runtime.loops import as_one_kernel
@@ -26,6 +28,9 @@ _DIFFUSE = 100.0
 _DOUBT = 1.5
 _ROUNDS, _SWEEPS, _FASTEST_FALL = 6, 40, 64.0
 _RUNGS_PER_OCTAVE = 32
+# A polynomial for g² may cross zero, so it is held above this share of its mean. Set on the
+# fish school.
+_LEAST_FORCING = 0.1
 
 
 class Kind(enum.IntEnum):
@@ -42,6 +47,8 @@ class Kind(enum.IntEnum):
 
 Levels = Float[Array, "kinds states"]
 """Without the last two kinds the filter has half the size."""
+Shapes = Float[Array, "states products"]
+"""How each equation's process noise varies with the state."""
 
 
 class Linearised(NamedTuple):
@@ -55,21 +62,24 @@ class Linearised(NamedTuple):
     measured: Bool[Array, "n states"]
     exact: Bool[Array, "n states"]
     """Measured, and not clipped."""
+    products: Float[Array, "products n"]
+    """The terms of the diffusion, on average over each step."""
+    forcing: Shapes
 
     @staticmethod
     @program
     def of(
-        readings: Readings, step: Transition, path: Array, outliers: Array, levels: Levels
-    ) -> "Linearised":
-        states, side = len(readings.values), readings.clipped
+        readings: Readings, step: Transition, path: Array, blur: Array, outliers: Array,
+        noise: "Learnt",
+    ) -> "Linearised":  # fmt: skip
+        states, side, levels = len(readings.values), readings.clipped, noise.levels
         measured = (readings.weights > 0) & ~outliers
         residuals = readings.values - path[:states]
         # The forecast, unlike the path, knows nothing of the reading whose variance it sets.
         size = jnp.abs(jax.lax.stop_gradient(path + step.miss)[:states])
         shapes = jnp.stack([jnp.ones_like(size), size, size**2])
-        shapes /= jnp.mean(
-            shapes + epsilon(size), axis=-1, keepdims=True, where=readings.weights > 0
-        )
+        taken = (readings.weights > 0) | readings.hidden[:, None]
+        shapes /= jnp.mean(shapes + epsilon(size), axis=-1, keepdims=True, where=taken)
         shapes /= jnp.where(readings.weights > 0, readings.weights, 1)
         # A clipped cell's likelihood is Φ(excess), for which stands the Gaussian that matches it.
         # While the law is still loose, the path may be far from where the signal went.
@@ -82,9 +92,14 @@ class Linearised(NamedTuple):
         shapes *= jnp.where(
             side == 0, 1, deviation**2 / total(shapes * levels[:3, :, None]) / curvature
         )
+        start, blur = (shifts(each, range(-1, 0))[0] for each in (path, blur))
+        middle = jax.lax.stop_gradient(
+            start if readings.dynamics.discrete else (start + path + step.miss) / 2
+        )
         return Linearised(
             readings, step, (measured * residuals).T, shapes.mT, measured.T,
-            (measured & (side == 0)).T,
+            (measured & (side == 0)).T, (products(middle + blur) + products(middle - blur)) / 2,
+            noise.shapes,
         )  # fmt: skip
 
     def state_space(self, levels: Levels) -> StateSpace:
@@ -95,9 +110,9 @@ class Linearised(NamedTuple):
         prior = jnp.concatenate(
             [prior * readings.frequency ** (2 * k) for k in range(readings.dynamics.order)]
         )
-        process = total(
-            jnp.moveaxis(step.diffusion, 2, 0) * levels[Kind.PROCESS, :, None, None, None]
-        )
+        forcing = jnp.maximum(self.forcing @ self.products, _LEAST_FORCING)
+        forcing *= levels[Kind.PROCESS, :, None]
+        process = total(jnp.moveaxis(step.diffusion, 2, 0) * forcing[:, None, None])
         process += jnp.diag(prior)[..., None] * ~step.linked
         matrices, coloured = [step.jacobian, process], len(levels) > Kind.COLOURED
         if coloured:
@@ -115,6 +130,19 @@ class Linearised(NamedTuple):
         gains = space.gains()
         errors = space.innovations(gains, self.residuals[..., None], self.step.miss.T[..., None])
         return errors[..., 0], jnp.log(gains.variances)
+
+    def scoring(
+        self, innovations: Callable[[Array], tuple[Array, Array]], point: Float[Array, " unknowns"]
+    ) -> tuple[Float[Array, "unknowns 2*cells"], Float[Array, " 2*cells"]]:
+        """White rows for a change of the noise's unknowns: from the variances, then the errors."""
+        both = lambda point: (innovations(point),) * 2
+        (by_error, by_log), (errors, logs) = jax.jacfwd(both, has_aux=True)(point)
+        scale = (self.exact * jnp.exp(-logs / 2)).reshape(-1, 1)
+        by_error = scale * by_error.reshape(len(scale), -1)
+        by_log = jnp.where(scale > 0, by_log.reshape(by_error.shape), 0)
+        white = scale[:, 0] * errors.ravel()
+        columns = jnp.concatenate([by_log / 2**0.5, by_error]).T
+        return columns, jnp.concatenate([(white**2 - self.exact.ravel()) / 2**0.5, -white])
 
     def floors(self, levels: Levels) -> Levels:
         readings = self.readings
@@ -137,6 +165,7 @@ def _with_diagonal(matrices: Float[Array, "a a n"], diagonal: Float[Array, "b n"
 
 class Learnt(NamedTuple):
     levels: Levels
+    shapes: Shapes
     significance: Levels
     """Each level over its standard error, were the others known."""
     freedom: Levels
@@ -145,8 +174,10 @@ class Learnt(NamedTuple):
     """What the last round promised to take off the deviance."""
 
     @staticmethod
-    def guessed(levels: Levels) -> "Learnt":
-        return Learnt(levels, 0 * levels, 0 * levels, xp.full((), np.inf, levels.dtype))
+    def guessed(levels: Levels, size: int) -> "Learnt":
+        """Of constant size, for a state of this `size`."""
+        constant = xp.zeros((levels.shape[1], 1), levels.dtype) + ~pairs(size).any(axis=0)
+        return Learnt(levels, constant, 0 * levels, 0 * levels, xp.full((), np.inf, levels.dtype))
 
     @property
     def evident(self) -> Bool[Array, "kinds states"]:
@@ -165,15 +196,11 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
 
     def scored(carry: tuple) -> tuple:
         levels = carry[0].levels
-        at = lambda factors: (model.innovations(levels * factors.reshape(shape)),) * 2
+        at = lambda factors: model.innovations(levels * factors.reshape(shape))
         ones = jnp.ones_like(levels).ravel()
-        (by_error, by_log), (errors, logs) = jax.jacfwd(at, has_aux=True)(ones)
-        scale = (model.exact * jnp.exp(-logs / 2)).reshape(-1, 1)
-        by_error = scale * by_error.reshape(len(scale), -1)
-        by_log = jnp.where(scale > 0, by_log.reshape(by_error.shape), 0)
-        white = scale[:, 0] * errors.ravel()
-        slope = (1 - white**2) @ by_log + 2 * white @ by_error
-        curvature = by_log.T @ by_log + 2 * by_error.T @ by_error
+        columns, target = model.scoring(at, ones)
+        (by_log, _), (_, white) = jnp.split(columns * 2**0.5, 2, axis=1), jnp.split(target, 2)
+        slope, curvature = -2 * columns @ target, 2 * columns @ columns.T
         own = jnp.diagonal(curvature)
         significance = root(own / 2)
         slope += optional * 2 * _DOUBT * significance / (1 + significance**2 / 4)
@@ -189,13 +216,15 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
 
         change = as_one_kernel(lambda: jax.lax.fori_loop(0, _SWEEPS * len(ones), improve, 0 * ones))
         # Far too little noise makes the curvature misleading, and then all of it grows alike.
-        excess = divide(jnp.sum(white**2), jnp.sum(scale > 0))
+        excess = divide(jnp.sum(white**2), jnp.sum(model.exact))
         change = jnp.where(excess > 4, (kinds != Kind.MEMORY) * (excess - 1), change)
         moved = quantised(levels * (1 + change.reshape(shape)), _RUNGS_PER_OCTAVE)
         change = (moved / levels - 1).ravel()
         gain = jnp.abs(slope @ change + change @ curvature @ change / 2)
-        found = significance.reshape(shape), jnp.sum(by_log, axis=0).reshape(shape)
-        return Learnt(jnp.where(gain > 0.1, moved, levels), *found, gain), carry[1] + 1
+        found = significance.reshape(shape), jnp.sum(by_log, axis=1).reshape(shape)
+        return Learnt(jnp.where(gain > 0.1, moved, levels), model.forcing, *found, gain), carry[
+            1
+        ] + 1
 
-    first = Learnt.guessed(levels), 0
+    first = Learnt.guessed(levels, len(model.step.miss)), 0
     return jax.lax.while_loop(lambda c: (c[0].gain > 1) & (c[1] < _ROUNDS), scored, first)[0]

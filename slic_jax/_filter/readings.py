@@ -62,6 +62,10 @@ class Readings(NamedTuple):
     time_unit: Float[Array, ""]
     units: Float[Array, " variables"]
 
+    @property
+    def hidden(self) -> Bool[Array, " states"]:
+        return ~(self.weights > 0).any(axis=1)
+
     @staticmethod
     @program
     def of(

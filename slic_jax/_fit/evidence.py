@@ -22,7 +22,9 @@ def prior_odds(rules: Rules) -> Float[Array, "equations terms"]:
     """
     degrees = xp.maximum(rules.cost[0], 1)
     rank = rules.allowed.astype(degrees.dtype) @ (degrees[:, None] <= degrees).astype(degrees.dtype)
-    return 2 * _ODDS_POWER * xp.log(xp.maximum(rank, _LEAST_RANK)) + TIE_BREAK * rules.cost
+    least = xp.where(rules.allowed, rank, _LEAST_RANK).min(axis=1, keepdims=True)
+    rank = xp.maximum(rank + xp.maximum(_LEAST_RANK - least, 0), _LEAST_RANK)
+    return 2 * _ODDS_POWER * xp.log(rank) + TIE_BREAK * rules.cost
 
 
 def charges(

@@ -7,9 +7,10 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._runtime.derivatives import precise_rule
+from . import stochastic
 from .arrays import epsilon
 from .trajectory import Status, Trajectory
 
@@ -56,48 +57,72 @@ class _Controller(diffrax.PIDController):
         return kept, *step, (state, saved), result
 
 
+class _Adjoint(diffrax.AbstractAdjoint):
+    """Saves at the times as they were given: diffrax's check of them is a call back to the host."""
+
+    inner: diffrax.AbstractAdjoint
+    saveat: diffrax.SaveAt
+
+    def loop(self, *, saveat: Any, **rest: Any) -> Any:  # pyright: ignore
+        return self.inner.loop(saveat=self.saveat, **rest)
+
+
 def integrate(
-    field: Callable[[Array, Array], Array],
+    field: Callable[[Array, Array], Any],
     start: Float[Array, "..."],
     times: Float[Array, " time"],
     scale: ArrayLike,
     solver: diffrax.AbstractSolver | None = None,
     kinks: Float[Array, " kinks"] | None = None,
     patient: bool = True,
+    key: PRNGKeyArray | None = None,
+    least_tolerance: float = 0,
 ) -> Trajectory:
     """Solve dy/dt = field(t, y) from `start` at `times[0]`, differentiably in both modes.
 
     `scale` is each state's typical size, which sets the absolute tolerance. The solver steps
     exactly to each of `kinks`, so that it cannot miss a short pulse in a sampled input. Unless it
     is `patient`, it stops as soon as its steps are too short to finish with.
+
+    With a `key`, `field` gives f and g, and the equation is Itô's dy = f dt + g dW.
     """
-    tolerance, solver = tolerance_for(start), solver or diffrax.Tsit5()
+    tolerance = max(tolerance_for(start), least_tolerance)
+    solver = solver or (diffrax.Tsit5() if key is None else diffrax.Heun())
     scale = jax.lax.stop_gradient(jnp.asarray(scale, start.dtype))
     # States of size one and times from zero to one make the tolerances free of units.
     origin, span = times[0], jnp.where(len(times) > 1, times[-1] - times[0], 1)
-    unit_field = lambda s, y: span * field(origin + span * s, scale * y) / scale
+
+    def unit_field(s: Array, y: Array) -> Any:
+        value = field(origin + span * s, scale * y)
+        if key is None:
+            return span * value / scale
+        return span * value[0] / scale, jnp.sqrt(span) * value[1] / scale
+
     captured, static = eqx.partition(
         eqx.filter_closure_convert(unit_field, origin, start), eqx.is_array
     )
 
     def solve(operands: Any, adjoint: diffrax.AbstractAdjoint, max_steps: int) -> tuple:
-        captured, y0, ts, stops = operands
+        captured, y0, ts, stops, key = operands
         zero, one = jnp.zeros((), ts.dtype), jnp.ones((), ts.dtype)
-        if isinstance(solver, diffrax.AbstractAdaptiveSolver):
-            first, burst = None, max_steps if patient else _BURST
+        at = lambda s, y, args=captured: eqx.combine(args, static)(jnp.asarray(s, y.dtype), y)
+        term, first = diffrax.ODETerm(at), None
+        if key is not None:
+            stops = jnp.sort(ts if stops is None else jnp.append(ts, jnp.minimum(stops, 1)))
+            term, controller = stochastic.terms(at, key, y0), stochastic.Pacer(stops, at)
+        elif isinstance(solver, diffrax.AbstractAdaptiveSolver):
+            burst = max_steps if patient else _BURST
             controller = _Controller(tolerance, 1e-3 * tolerance, pace=max_steps, burst=burst)
             if stops is not None:
                 stops = jax.lax.stop_gradient(stops)
                 controller = diffrax.ClipStepSizeController(controller, step_ts=stops)
         else:
             first, controller = one / _FIXED_STEPS, diffrax.ConstantStepSize()
-        term = diffrax.ODETerm(
-            lambda s, y, args: eqx.combine(args, static)(jnp.asarray(s, y.dtype), y)
-        )
+        saveat = diffrax.SaveAt(ts=ts)
+        own = _Adjoint(adjoint, saveat)
         solution = diffrax.diffeqsolve(
-            term, solver, zero, one, first, y0, captured,
-            saveat=diffrax.SaveAt(ts=ts), stepsize_controller=controller,
-            adjoint=adjoint, max_steps=max_steps, throw=False,
+            term, solver, zero, one, first, y0, captured, saveat=saveat,
+            stepsize_controller=controller, adjoint=own, max_steps=max_steps, throw=False,
         )  # fmt: skip
         results = diffrax.RESULTS
         endings = [
@@ -108,14 +133,15 @@ def integrate(
         return solution.ys, cause
 
     # The plain loop is much quicker to compile and run. Only derivatives need the bounded one.
-    run = jax.custom_jvp(lambda operands: solve(operands, diffrax.ForwardMode(), MOST_STEPS))
+    most = MOST_STEPS * (1 if key is None else 64)
+    run = jax.custom_jvp(lambda operands: solve(operands, diffrax.ForwardMode(), most))
     bounded = lambda operands: solve(operands, diffrax.DirectAdjoint(), _MOST_DIFFERENTIATED_STEPS)
     run.defjvp(precise_rule(lambda primals, tangents: jax.jvp(bounded, primals, tangents)))
     stops = None if kinks is None else (kinks - origin) / span
     ordered = jnp.all(jnp.diff(times) > 0)
     elapsed = jnp.where(ordered, (times - origin) / span, 0)
     unit_times = elapsed + jax.lax.stop_gradient(jnp.clip(elapsed, 0, 1) - elapsed)
-    states, cause = run((captured, start / scale, unit_times, stops))
+    states, cause = run((captured, start / scale, unit_times, stops, key))
     return Trajectory.of(
         jnp.where(ordered, scale * states, jnp.nan), jnp.where(ordered, cause, Status.UNORDERED)
     )

@@ -90,12 +90,14 @@ class BandedLineariser(AbstractLineariser):
         rows, shortlist = self.amounts.samples / stride, candidates.shortlist.terms
         columns = _columns(side, shortlist, linear, len(shortlist) * rows, candidates.width)
         share = levels.systematic_share
-        return (side, linear, columns), Weighing(rows, self.amounts.information, 1.0, share)
+        return (side, linear, columns, state.law), Weighing(
+            rows, self.amounts.information, 1.0, share
+        )
 
     def solve(
         self, state: JointState, levels: Levels, rows: tuple, selection: Selection
     ) -> tuple[JointState, Report]:
-        (side, linear, columns), candidates = rows, self.candidates
+        (side, linear, columns, _), candidates = rows, self.candidates
         law, fit, step, movement, dual = candidates.step(state.law, columns, selection)
         changes = candidates.shortlist.spread(law.coefficients - state.law.coefficients)
         residuals, change, chi_squared = _residuals(columns, dual, step, changes, side)
@@ -113,3 +115,8 @@ class BandedLineariser(AbstractLineariser):
             contestable=after.plausible,
             reads=candidates.reads(fit.support, self.samples.splines.order),
         )
+
+    def examined(
+        self, state: JointState, rows: tuple, selection: Selection, report: Report
+    ) -> Report:
+        return report._replace(fit=self.candidates.stretched(report.fit, rows[3], rows[2]))

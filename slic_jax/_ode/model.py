@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._data.reading import read
 from .._data.record import pack
@@ -56,6 +56,7 @@ class ODEModel(StateModel):
         inputs: Mapping[str, Any] | None = None,
         *,
         solver: "diffrax.AbstractSolver | None" = None,
+        key: PRNGKeyArray | None = None,
     ) -> Trajectory:
         """Integrate from `x0` at the first of the times `t`.
 
@@ -67,6 +68,8 @@ class ODEModel(StateModel):
             solver: A diffrax solver. The default is `Tsit5`, and then a Rosenbrock method if the
                 equations prove stiff or stick at a jump. One without an error estimate takes
                 32,768 equal steps.
+            key: A JAX key, for a random path under the noise that was found to drive the system.
+                Without one the path follows the drift alone.
 
         Returns:
             `.states`, with one row for each time, and `.ok`. After a failure the rows are NaN, and
@@ -74,7 +77,7 @@ class ODEModel(StateModel):
         """
         from .simulation import simulate
 
-        return simulate(self, self.scales, x0, t, inputs, solver)
+        return simulate(self, self.scales, x0, t, inputs, solver, key)
 
     def score(
         self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None

@@ -63,7 +63,7 @@ def _finding(form: WeakForm, fit: Fit, repairs: Repairs) -> Finding:
     variance, units = on_host((form.noise, form.frame.channel_units))
     measurement = stop_gradient(root(variance) * units[: len(variance)])
     joins = xp.full(len(form.frame.inputs), Join.STRAIGHT, np.int32)
-    return Finding(fit, repairs, Noise(measurement, 0 * measurement), joins)
+    return Finding(fit, repairs, Noise.in_readings(measurement, len(form.scales)), joins)
 
 
 @staged
@@ -73,7 +73,7 @@ def _weak(form: WeakForm, task: Task) -> Fit:
 
 @staged(static=("last_resort",))
 def _joint(form: WeakForm, task: Task, last_resort: bool) -> tuple[Fit, Refined]:
-    weak = form.fit(task)
+    weak = form.fit(task).with_room_for_stretches()
     return weak, refine(form, task, weak, last_resort)
 
 

@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._data import arguments
 from .._data.layouts import has_own_index
@@ -27,6 +27,8 @@ from .._terms.softening import softened_terms
 
 # In tolerances. A narrower ramp would be lost in the error of a step.
 _RAMP_WIDTH = 10
+# An input is not known between its samples to anything like this accuracy.
+_SAMPLED_TOLERANCE = 1e-6
 
 
 class _Sampled(eqx.Module):
@@ -51,9 +53,8 @@ class _Joined(eqx.Module):
     curve: Float[Array, "places samples"]
 
     def at(self, elapsed: Array) -> Float[Array, ""]:
-        k = jnp.clip(
-            jnp.searchsorted(self.times, elapsed, "right") - 1, 0, max(len(self.times) - 2, 0)
-        )
+        after = jnp.searchsorted(self.times, elapsed, "right", method="scan_unrolled")
+        k = jnp.clip(after - 1, 0, max(len(self.times) - 2, 0))
         share = jnp.clip(divide(elapsed - self.starts[k], self.lengths[k]), 0, 1)
         return along_step(self.curve[:, k], share)
 
@@ -83,11 +84,19 @@ class _Problem(NamedTuple):
         """`highest(elapsed, y, scale)` gives the left sides of the equations."""
         scale = jnp.maximum(self.scales, jnp.abs(start))
         scale = jax.lax.stop_gradient(jnp.where(scale > 0, scale, magnitude(scale)))
-        field = lambda s, y: jnp.concatenate([y[len(self.model.names) :], highest(s, y, scale)])
+
+        def field(s: Array, y: Array) -> Any:
+            velocities = y[len(self.model.names) :]
+            drift = jnp.concatenate([velocities, highest(s, y, scale)])
+            if "key" not in options:
+                return drift
+            return drift, jnp.concatenate([0 * velocities, self.model._diffusion(y)])
+
         joined = [each for each in self.driving.values() if isinstance(each, _Joined)]
         samples = [times for each in joined for times in (each.times, each.starts)]
-        kinks = jnp.concatenate(samples) if samples else None
-        return integrate(field, start, self.elapsed, scale, kinks=kinks, **options)
+        if samples:
+            options |= {"kinks": jnp.concatenate(samples), "least_tolerance": _SAMPLED_TOLERANCE}
+        return integrate(field, start, self.elapsed, scale, **options)
 
 
 def _driving(name: str, given: Any, t: Any, times: Any) -> Any:
@@ -127,11 +136,14 @@ def simulate(
     t: Any,
     inputs: Mapping[str, Any] | None,
     solver: diffrax.AbstractSolver | None,
+    key: PRNGKeyArray | None,
 ) -> Trajectory:
     start, times = 1.0 * model._checked_states(x0, "x0"), increasing_times(t)
     arguments.require_finite(start, "x0")
     if not isinstance(solver, diffrax.AbstractSolver | None):
         raise TypeError(f"solver must be a diffrax solver, such as Dopri8(); got {solver!r}.")
+    if arguments.random_key(key) is not None and solver is not None:
+        raise ValueError("solver cannot be chosen with a key: random paths take Heun's method.")
     inputs = model._own_inputs(inputs)
     driving = {name: _driving(name, given, t, times) for name, given in inputs.items()}
     origin, elapsed = from_origin(times)
@@ -139,8 +151,10 @@ def simulate(
     closed_over = [
         jax.make_jaxpr(given)(0.0).consts for given in inputs.values() if callable(given)
     ]
-    with precision_for(problem, start, closed_over, model.basis.captured()) as precision:
+    with precision_for(problem, start, key, closed_over, model.basis.captured()) as precision:
         problem, start = precision.cast((problem, start))
+        if key is not None:
+            return precision.hand_back(_at_random(problem, start, key))
         result = _as_given(problem, start, solver)
         if solver is None:
             stuck = (result.status == Status.STALLED) | (result.status == Status.OUT_OF_STEPS)
@@ -157,8 +171,17 @@ def _over_starts(function: Callable, start: Array) -> Callable:
 def _as_given(problem: _Problem, start: Array, solver: diffrax.AbstractSolver | None) -> Trajectory:
     problem = problem.joined()
     highest = lambda s, y, _: problem.model._right_side(y, problem.origin + s, problem.inputs(s))
-    solve = functools.partial(problem.solve, highest, solver=solver, patient=solver is not None)
-    return _over_starts(solve, start)(start)
+    options = {"solver": solver, "patient": solver is not None}
+    return _over_starts(functools.partial(problem.solve, highest, **options), start)(start)
+
+
+@program
+def _at_random(problem: _Problem, start: Array, key: PRNGKeyArray) -> Trajectory:
+    """Each start has noise of its own."""
+    problem, keys = problem.joined(), jax.random.split(key, start.shape[:-1])
+    highest = lambda s, y, _: problem.model._right_side(y, problem.origin + s, problem.inputs(s))
+    solve = lambda start, key: problem.solve(highest, start, key=key)
+    return _over_starts(solve, start)(start, keys)
 
 
 @program

@@ -31,7 +31,8 @@ def _by_criterion(
     fit = task.regress(jax.tree_util.Partial(rows_at, points, task.basis, one))
     fit = judged(fit, xp.zeros_like(fit.adequate)).failing_unless(fit.rows >= 3)
     none, joins = xp.zeros_like(fit.residual), xp.zeros(inputs, np.int32)
-    return points, Finding(fit, on_host(repairs), Noise(none, none), joins), scales
+    noise = Noise.in_readings(none, len(scales) - inputs)
+    return points, Finding(fit, on_host(repairs), noise, joins), scales
 
 
 @staged
@@ -40,7 +41,9 @@ def _reweighted(points: Points, task: Task, start: Finding) -> Finding:
     lineariser = PointLineariser(points, denoised(points), task)
     end = run_loop(lineariser, task, Start(lineariser.after(fit), fit))
     noise = start.noise._replace(measurement=stop_gradient(on_host(end.state.noise)))
-    return pick(end.fit.ok, start._replace(fit=end.fit, noise=noise), start)
+    return pick(
+        end.fit.ok, start._replace(fit=end.fit.replace(stretches=fit.stretches), noise=noise), start
+    )
 
 
 @staged(static=("inputs",), rehearsed=False)
@@ -63,6 +66,7 @@ def _path(record: Record) -> Path:
 def fit_map(points: Points, record: Record, task: Task) -> Finding:
     """`points` pairs each sample of `record` with the next."""
     points, start, _ = _by_criterion(points, task, len(record.values) - len(record.weights))
+    start = start._replace(fit=start.fit.with_room_for_stretches())
 
     def refine(start: Finding) -> Finding:
         if not can_filter(*record.weights.shape):

@@ -1,5 +1,6 @@
 """Models whose right side is a function of named variables at one instant."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._checks import suggestion
 from .._data import arguments
@@ -16,8 +17,9 @@ from .._data.mending import Repairs
 from .._data.reading import Measurements
 from .._filter.fitting import Finding
 from .._model.model import Model
-from .._noise.levels import Noise
-from .._numerics.arrays import explained_share
+from .._model.forcing import noise_lines
+from .._noise.levels import Noise, products
+from .._numerics.arrays import explained_share, root
 from .._numerics.trajectory import Trajectory
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
@@ -59,6 +61,40 @@ class StateModel(Model):
 
     def _data_notes(self) -> tuple[str, ...]:
         return self.remarks + self.repairs.notes()
+
+    def __str__(self) -> str:
+        equations, *notes = super().__str__().partition("\nNote: ")
+        if is_traced(self.coefficients) or self.coefficients.ndim > 2:
+            return equations
+        forcing = noise_lines(self.noise, self.state_names, self.equations)
+        return "\n".join([equations, *forcing]) + "".join(notes)
+
+    @property
+    def held_out_error(self) -> float:
+        """What these terms leave of stretches that they were not fitted to, as a share of what no
+        terms leave. It is NaN unless the default method fitted a flow or a map.
+        """
+        fit = self._concrete_fit()
+        return fit.stretches.held_out_error(np.asarray(fit.support))
+
+    @property
+    def front(self) -> tuple[Self, ...]:
+        """Models from sparse to rich, this one among them. Compare their `held_out_error`."""
+        fits = self._concrete_fit().neighbours()
+        with precision_for() as precision:
+            others = [dataclasses.replace(self, fit=precision.hand_back(fit)) for fit in fits]
+        return tuple(sorted([self, *others], key=lambda each: np.count_nonzero(each.coefficients)))
+
+    def _diffusion(self, states: Float[Array, "... variables"]) -> Float[Array, "... equations"]:
+        terms = jnp.moveaxis(products(jnp.moveaxis(states, -1, 0)), 0, -1)
+        varying = jnp.any(self.noise.squared != 0, axis=0)
+        return jnp.where(varying, root(terms @ self.noise.squared), self.noise.process)
+
+    def diffusion(self, x: Any) -> Float[Array, "... equations"]:
+        """g in dx = f dt + g dW, or in x[k+1] = f + g·w, at the states `x`."""
+        x = 1.0 * self._checked_states(x, "x")
+        with precision_for(self, x) as precision:
+            return precision.hand_back(_diffusion(*precision.cast((self, x))))
 
     def _own_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         """`inputs` in the model's order, checked to be exactly the model's."""
@@ -147,6 +183,7 @@ def _alongside(value: Any, shape: tuple[int, ...], label: str) -> Any:
 
 
 _predict = program(StateModel._right_side)
+_diffusion = program(StateModel._diffusion)
 
 
 def _explained(predicted: Any, measured: Any) -> Float[Array, ""]:
@@ -191,8 +228,18 @@ class MapModel(StateModel):
         predicted = self.predict(x, np.arange(states.shape[-2]), inputs)
         return _explained(predicted[..., :-1, :], states[..., 1:, :])
 
-    def simulate(self, x0: Any, t: Any, inputs: Mapping[str, Any] | None = None) -> Trajectory:
-        """Iterate from `x0`. `t` is the number of rows, counting `x0`, or their indices."""
+    def simulate(
+        self,
+        x0: Any,
+        t: Any,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        key: PRNGKeyArray | None = None,
+    ) -> Trajectory:
+        """Iterate from `x0`. `t` is the number of rows, counting `x0`, or their indices.
+
+        With a `key` the noise that was found drives the map.
+        """
         if is_traced(t) and not t.ndim:
             raise TypeError(
                 "t sets the number of rows, so it cannot be traced. Pass the indices, or make it "
@@ -207,15 +254,20 @@ class MapModel(StateModel):
             k: signal(v, len(indices), f"inputs[{k!r}]")[:, 0]
             for k, v in self._own_inputs(inputs).items()
         }
-        with precision_for(self, x0, indices, driving, self.basis.captured()) as precision:
-            return precision.hand_back(_iterate(*precision.cast((self, x0, indices, driving))))
+        given = self, 1.0 * x0, indices, driving, arguments.random_key(key)
+        with precision_for(given, self.basis.captured()) as precision:
+            return precision.hand_back(_iterate(*precision.cast(given)))
 
 
 @program
 def _iterate(
-    model: MapModel, start: Array, indices: Array, driving: dict[str, Array]
+    model: MapModel, start: Array, indices: Array, driving: dict[str, Array], key: Array | None
 ) -> Trajectory:
-    states = jax.lax.scan(
-        lambda x, given: (model._right_side(x, *given), x), start, (indices, driving)
-    )[1]
+    def step(x: Array, given: tuple) -> tuple[Array, Array]:
+        kick = 0 if key is None else model._diffusion(x) * given[2]
+        return model._right_side(x, *given[:2]) + kick, x
+
+    shape = len(indices), *start.shape
+    kicks = None if key is None else jax.random.normal(key, shape, start.dtype)
+    states = jax.lax.scan(step, start, (indices, driving, kicks))[1]
     return Trajectory.of(jnp.moveaxis(states, 0, -2))

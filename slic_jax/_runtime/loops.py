@@ -79,12 +79,18 @@ def only_if(needed: Bool[ArrayLike, ""], step: Callable[[State], State], state: 
 
 
 def as_one_kernel(loop: Callable[[], State]) -> State:
-    """Run a long loop of small steps, which must hold no LAPACK call.
+    """Run a long loop of small steps, which may hold only arithmetic, slices and other loops.
+
+    Anything else, such as a branch, a scatter or LAPACK, can abort the compiler.
 
     On a CPU, JAX 0.10 launches each operation of a step by itself, which takes ten times as long
     as the arithmetic. This mark has it compile the whole loop, as later versions do unasked.
     """
-    if mode() is Mode.COMPILING and jax.__version_info__ < (0, 11) and default_device().platform == "cpu":
+    if (
+        mode() is Mode.COMPILING
+        and jax.__version_info__ < (0, 11)
+        and default_device().platform == "cpu"
+    ):
         from jax.experimental.scheduling_groups import xla_metadata_call
 
         marked: Any = xla_metadata_call(loop, xla_cpu_small_call="true", inlineable="false")

@@ -14,6 +14,7 @@ from .._numerics.lapack import lower_inverse
 from .._runtime.modes import Mode, mode, on_host, stop_gradient, xp
 from .._runtime.programs import program
 from .criteria import Criterion
+from .front import Stretches
 from .least_squares import Factor, refit, tolerance
 from .moves import Rivals, Standing
 from .result import RELATIONS_KEPT, Fit, RunnerUp
@@ -160,4 +161,5 @@ def regress(rows_at: RowsAt, parameters: Array, selection: Selection) -> Fit:
         parameter_errors=xp.zeros_like(parameters),
         twins=xp.full_like(parameters, np.nan),
         faults=xp.zeros(len(variance), np.int32),
+        stretches=Stretches.blank(0, path.dtype),
     ).failing_unless(True)

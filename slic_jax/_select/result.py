@@ -1,6 +1,7 @@
 """The numbers behind a model."""
 
 import enum
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._runtime.loops import pick
 from .._runtime.modes import xp
+from .front import Stretches
 from .moves import Rivals
 
 RELATIONS_KEPT = 4
+# How many models on the front are richer than the chosen one.
+_RICHER = 6
 
 
 class Fault(enum.IntEnum):
@@ -64,6 +68,7 @@ class Fit(NamedTuple):
     """Another value of each constant that fits as well, or NaN."""
     faults: Int[Array, " equations"]
     """For an equation that is not adequate, the `Fault` that was found."""
+    stretches: Stretches
 
     @staticmethod
     def blank(terms: int, equations: int, parameters: Float[Array, " parameters"]) -> "Fit":
@@ -77,7 +82,7 @@ class Fit(NamedTuple):
             rivals=Rivals(by_term, by_term, index), lookalike=index, likeness=by_term,
             relations=zeros(RELATIONS_KEPT, terms), parameters=parameters,
             parameter_errors=0 * parameters, twins=np.nan * parameters, faults=index[0],
-            runner_up=RunnerUp.none(by_term),
+            runner_up=RunnerUp.none(by_term), stretches=Stretches.blank(0, parameters.dtype),
         )  # fmt: skip
 
     @property
@@ -87,11 +92,30 @@ class Fit(NamedTuple):
     def replace(self, **changes: Any) -> "Fit":
         return self._replace(**changes)
 
+    def with_room_for_stretches(self) -> "Fit":
+        return self.replace(stretches=Stretches.blank(len(self.adequate), self.rows.dtype))
+
     def rivalled(self, support: Bool[Array, "equations terms"], rise: ArrayLike) -> "Fit":
         """With this law as the runner-up, if it is another and is the closest yet."""
         rise = xp.abs(xp.asarray(rise, self.rows.dtype))
         closer = (support != self.support).any() & (rise < self.runner_up.rise)
         return self.replace(runner_up=pick(closer, RunnerUp(support.T, rise), self.runner_up))
+
+    def neighbours(self) -> Iterator["Fit"]:
+        """The other laws on the front of a concrete fit."""
+        places, support = self.stretches.places, np.asarray(self.support)
+        far, none = np.full_like(self.coefficients, np.inf), RunnerUp.none(self.coefficients)
+        for found in self.stretches.neighbours(support, _RICHER):
+            tables = np.array([self.coefficients.T.ravel(), self.standard_errors.T.ravel()])
+            tables[:, places[places >= 0]] = np.array(found)[:, places >= 0]
+            coefficients, errors = tables.reshape(2, *support.shape).swapaxes(1, 2)
+            lacking = (support & (coefficients.T == 0)).any(axis=1)
+            yield self.replace(
+                coefficients=coefficients, standard_errors=errors, runner_up=none,
+                rivals=self.rivals._replace(toggle=far, swap=far), likeness=0 * self.likeness,
+                adequate=self.adequate & ~lacking,
+                faults=np.where(lacking, np.int32(Fault.MISSING_TERM), self.faults),
+            )  # fmt: skip
 
     def in_units(self, units: Float[Array, "terms equations"]) -> "Fit":
         """Multiply the coefficients and their errors by positive `units`."""

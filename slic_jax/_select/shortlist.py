@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._numerics.arrays import divide, inner_products
-from .._runtime.modes import Mode, mode, stop_gradient, xp
+from .._runtime.modes import Mode, mode, on_host, stop_gradient, xp
 from .._terms.basis import Basis
 from .coupled import next_best, solve_coupled
 from .moves import Rivals
@@ -163,6 +163,20 @@ class Candidates:
             columns.reduced, current, support, free, selection._replace(rules=rules)
         )
         return fit.rivalled(self.shortlist.spread(other) | (self.fixed != 0), rise)
+
+    def stretched(self, fit: Fit, law: Law, columns: Columns) -> Fit:
+        """`fit` with its stretches, from columns that were made at `law`."""
+        listed, size = self.shortlist.listed, law.coefficients.size
+        toggle = listed(fit.rivals.toggle.T)
+        # The chosen terms come first, from the weakest, and then the others from the best.
+        ranks = xp.where(listed(fit.support), -1 / (1 + xp.abs(toggle)), xp.abs(toggle))
+        places = listed(xp.arange(self.fixed.size).reshape(self.fixed.shape))
+        ranks = xp.where(listed(self.fixed) == 0, ranks, np.inf)
+        white, target = on_host(columns[:2])
+        by_column = law.coefficients, ranks, places, xp.broadcast_to(self.rate_units, ranks.shape)
+        return fit.replace(
+            stretches=fit.stretches.refilled(white[:size], target[0], *map(xp.ravel, by_column))
+        )
 
     def reads(self, support: Bool[Array, "states terms"], order: int) -> Array:
         """Element [i, j] is whether state i is in equation j."""
