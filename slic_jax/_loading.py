@@ -74,6 +74,7 @@ def _model(document: dict[str, Any], function: Callable[[str], Callable]) -> Mod
         "equations": equations,
         "names": names,
         "order": order,
+        "hidden": texts(document, "hidden", ()),
         "remarks": texts(document, "diagnostics.remarks", () if judged else (_UNJUDGED,)),
         "sizes": int(lookup(document, "sizes", 0)),
         **(_grid(document, stack) if kind == "pde" else {}),

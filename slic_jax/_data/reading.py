@@ -16,6 +16,7 @@ from .runs import Runs
 from .times import break_at_gaps, stamps_and_steps
 
 MOST_STATES = 64
+_FEWEST = 3
 
 
 class Measurements(NamedTuple):
@@ -28,6 +29,10 @@ class Measurements(NamedTuple):
     given: int
     indexes: Sequence[Sequence[Any]]
     """For each run given, the labels of its rows, to which other tables are aligned."""
+
+    @property
+    def samples(self) -> int:
+        return sum(len(run.values) for run in self.runs)
 
     def scope(self, order: int = 1) -> Scope:
         """The variables of the library: states, velocities for order 2, and inputs."""
@@ -100,9 +105,14 @@ def _state_names(
 
 
 def read(
-    x: Any, t: Any, names: Iterable[str] | None, inputs: Mapping[str, Any] | None, weights: Any
+    x: Any,
+    t: Any,
+    names: Iterable[str] | None,
+    inputs: Mapping[str, Any] | None,
+    weights: Any,
+    may_hide: bool = False,
 ) -> Measurements:
-    """Check everything that describes the runs."""
+    """Check everything that describes the runs. If it `may_hide`, a column can be all NaN."""
     x, t = as_tables(x, t)
     plain, several = split_runs(x)
     timed, t = _with_times(plain, t, several)
@@ -133,28 +143,28 @@ def read(
     count = len(shapes)
     if names is None and count > 1 and depth(x) == 2 and len(set(shapes)) == 1:
         remarks.append(f"x was read as {count} runs of one state, not as {count} states.")
-    _check_amount(runs, states, signals[0])
+    _check_amount(runs, states, signals[0], may_hide)
     names = _state_names(names, columns, count, states)
     return Measurements(runs, names, input_names, tuple(remarks), tuple(kept), count, indexes)
 
 
-def _check_amount(runs: list[Run], states: int, inputs: Iterable[str]) -> None:
+def _check_amount(runs: list[Run], states: int, inputs: Iterable[str], may_hide: bool) -> None:
     if not runs:
         raise ValueError("weights are all zero, so no data is left.")
     if states > MOST_STATES:
         raise ValueError(f"x has {states} states, and the limit is {MOST_STATES}.")
     total = sum(len(run.values) for run in runs)
-    if total < LEAST_SAMPLES or max(len(run.values) for run in runs) < 3:
+    if total < _FEWEST or max(len(run.values) for run in runs) < 2:
         raise ValueError(
-            f"x is too short: it has {total} samples, and the least length is {LEAST_SAMPLES}, "
-            "with at least 3 in one run."
+            f"x is too short: it has {total} samples, and the least length is {_FEWEST}, with at "
+            "least 2 in one run."
         )
     if namespace(runs) is np and any(np.isnan(run.values).any() for run in runs):
-        present = sum(np.sum(~np.isnan(run.values), axis=0) for run in runs)
+        present = np.sum([np.sum(~np.isnan(run.values), axis=0) for run in runs], axis=0)
         labels = [f"column {i} of x" for i in range(states)] + list(inputs)
-        for label, count in zip(labels, np.asarray(present)):
-            if count < LEAST_SAMPLES:
-                raise ValueError(
-                    f"{label} has only {count} values that are not NaN, and the least is "
-                    f"{LEAST_SAMPLES}."
-                )
+        hidden = (
+            (present == 0) & (np.arange(len(labels)) < states) & present[:states].any() & may_hide
+        )
+        for label, count in zip(np.array(labels)[~hidden], present[~hidden]):
+            if count < 2:
+                raise ValueError(f"{label} has only {count} values that are not NaN.")

@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 
 from .._runtime.precision import namespace
 
+_TIGHT_RUNGS = 24, 48
+
 
 class Run(NamedTuple):
     """One checked run on the host."""
@@ -46,13 +48,16 @@ def padded_length(samples: int) -> int:
 
 
 @functools.lru_cache(maxsize=8)
-def _layout(run_lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _layout(run_lengths: tuple[int, ...], tight: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each place in the record: its run, its sample in that run, and whether it is real."""
     lengths = np.array(run_lengths)
     # Room before each run lets test functions hang over its ends without touching its neighbours.
     spacers = np.minimum(lengths, np.clip(lengths // 24, 16, 512))
+    spacers = np.minimum(spacers, 1) if tight else spacers
     slots = spacers + lengths
-    slots[-1] += padded_length(slots.sum() + spacers[-1] // 2) - slots.sum()
+    needed = slots.sum() + spacers[-1] // 2
+    shorter = (rung for rung in _TIGHT_RUNGS if tight and rung >= needed)
+    slots[-1] += next(shorter, padded_length(needed)) - slots.sum()
     run = np.repeat(np.arange(len(lengths)), slots)
     place = np.arange(len(run)) - (np.cumsum(slots) - slots + spacers)[run]
     # Padding repeats a run's first or last sample, where the library is known to be finite.
@@ -60,8 +65,11 @@ def _layout(run_lengths: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray, np.nd
     return run, nearest, place == nearest
 
 
-def pack(runs: Sequence[Run], states: int) -> Record:
-    """Lay out the runs in an order that depends on their contents alone."""
+def pack(runs: Sequence[Run], states: int, tight: bool = False) -> Record:
+    """Lay out the runs in an order that depends on their contents alone.
+
+    A `tight` record has no room for test functions.
+    """
     xp = namespace(runs)
     lengths = np.array([len(run.values) for run in runs])
     values = xp.concatenate([run.values for run in runs])
@@ -73,7 +81,7 @@ def pack(runs: Sequence[Run], states: int) -> Record:
         key = xp.where(xp.isfinite(sizes), sizes, 0).sum(axis=1)
         starts, lengths = xp.asarray(starts)[xp.lexsort((key, lengths))], np.sort(lengths)
 
-    owner, place, inside = _layout(tuple(lengths.tolist()))
+    owner, place, inside = _layout(tuple(lengths.tolist()), tight)
     source = starts[owner] + place
     gather = lambda parts: xp.concatenate(parts).take(source)
     ended = lambda parts: [each for part in parts for each in (part, np.zeros(1, np.int8))]

@@ -40,7 +40,7 @@ _GENEROSITY = 0.2
 # A state's memory can pass for its sensor's, so coloured noise must save more than three terms
 # would, and may not be most of the signal.
 _COLOUR_CHARGE, _MOST_COLOURED = 50.0, 0.3
-_SHORT = 100
+SHORT = 100
 # −2 log of the share of readings that may be outliers.
 _OUTLIER_CHARGE = 10.0
 
@@ -83,7 +83,7 @@ def can_filter(size: int, samples: int) -> bool:
 
 
 @program
-def _first_guesses(readings: Readings, path: Array, spikes: Array) -> tuple[Array, Judgement]:
+def first_guesses(readings: Readings, path: Array, spikes: Array) -> tuple[Array, Judgement]:
     states, inputs = len(readings.values), readings.inputs[Join.STRAIGHT]
     linked = (readings.steps > 0) & (readings.gaps * readings.frequency <= _LONGEST_BRIDGE)
     used = (readings.weights > 0) & ~spikes
@@ -100,7 +100,7 @@ def _first_guesses(readings: Readings, path: Array, spikes: Array) -> tuple[Arra
 
 
 @program
-def _repairs(readings: Readings, judgement: Judgement, start: Repairs) -> Repairs:
+def repairs_of(readings: Readings, judgement: Judgement, start: Repairs) -> Repairs:
     cut = (readings.steps > 0) & ~judgement.linked
     alone = cut & shifts(cut, range(-1, 0))[0]
     gaps = cut & ~alone & ~shifts(cut, range(1, 2))[0]
@@ -192,7 +192,7 @@ class _Search:
         best = pick(
             steady, pick(xp.isfinite(score), steadied, best), pair[0]._replace(fit=rivalled)
         )
-        short = self.judgement.linked.sum() < _SHORT
+        short = self.judgement.linked.sum() < SHORT
         # A short record fixes its noise too loosely to be sure of an outlier.
         doubtful = ~best.firm | (short & best.judgement.outliers.any())
         afresh = doubtful & self.candidates.start.support.any() & (kind < _Try.EMPTY)
@@ -252,7 +252,7 @@ def refit(
     units, time_unit = on_host((readings.units, readings.time_unit))
     candidates = Candidates.of(task, start.fit, units[:states] / time_unit**order)
     task = task.only_dropping(criterions.unexplained < NEGLIGIBLE, criterions)
-    guesses = on_host((path, *_first_guesses(readings, path, spikes)))
+    guesses = on_host((path, *first_guesses(readings, path, spikes)))
     best = without_derivative(
         _Search(readings, candidates, task, criterions, stands, *guesses).best
     )
@@ -262,7 +262,7 @@ def refit(
     inexact = NEGLIGIBLE * xp.abs(best.fit.coefficients) * (fit.standard_errors > 0)
     found = Finding(
         judged(fit.replace(standard_errors=xp.maximum(fit.standard_errors, inexact)), fit.adequate),
-        on_host(_repairs(readings, best.judgement, start.repairs)),
+        on_host(repairs_of(readings, best.judgement, start.repairs)),
         reported(best.state.noise, readings),
         best.judgement.joins,
     )

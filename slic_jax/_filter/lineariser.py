@@ -71,7 +71,7 @@ class Whitened(NamedTuple):
 
 
 @program(static=("width",))
-def _whitened(model: Linearised, levels: Array, law: Law, width: int) -> Whitened:
+def whitened(model: Linearised, levels: Array, law: Law, width: int) -> Whitened:
     count = law.coefficients.size + len(law.parameters)
     space, step, spread = model.state_space(levels), model.step, model.readings.spread
     gains = space.gains()
@@ -80,7 +80,7 @@ def _whitened(model: Linearised, levels: Array, law: Law, width: int) -> Whitene
     errors = space.innovations(gains, model.residuals[..., None] * last, forcing)
     white = (errors * jax.lax.rsqrt(gains.variances)[..., None]).reshape(-1, len(last)).T
     # A run's first readings only fix where it starts.
-    informative = model.exact & step.linked[:, None]
+    informative = model.exact & (step.linked | model.readings.pinned[: len(spread)]).T
     rows = jnp.sum(informative, dtype=white.dtype)
     precision = jnp.sum(informative / jax.lax.stop_gradient(gains.variances), axis=0)
     # Noise below its floor leaves too small a χ². One more row makes that up, so that the
@@ -105,7 +105,7 @@ def _whitened(model: Linearised, levels: Array, law: Law, width: int) -> Whitene
 
 
 @program
-def _moved(
+def moved(
     model: Linearised, levels: Array, gains: Gains, path: Array, change: Array, causal: Array
 ) -> tuple[Float[Array, "size n"], Float[Array, "size n"], Estimates]:
     """The path about which to linearise next, and its blur."""
@@ -146,7 +146,7 @@ class FilterLineariser(AbstractLineariser):
         # Learnt before the step, the noise is as large as the law's misfit, which damps the step.
         if self.learnt is not None:
             noise = on_host(learn(model, noise.levels, self.learnt))
-        white = _whitened(model, noise.levels, state.law, candidates.width)
+        white = whitened(model, noise.levels, state.law, candidates.width)
         return (model, noise, white), on_host(white.weighing)
 
     def solve(
@@ -154,7 +154,7 @@ class FilterLineariser(AbstractLineariser):
     ) -> tuple[FilterState, Report]:
         model, noise, white = rows
         law, fit, change, movement, dual = self.candidates.step(state.law, white.columns, selection)
-        path, blur, estimates = _moved(
+        path, blur, estimates = moved(
             model, noise.levels, white.gains, state.path, change, levels.causal
         )
         report = Report.of(fit, False, levels)

@@ -113,7 +113,7 @@ class Linearised(NamedTuple):
         forcing = jnp.maximum(self.forcing @ self.products, _LEAST_FORCING)
         forcing *= levels[Kind.PROCESS, :, None]
         process = total(jnp.moveaxis(step.diffusion, 2, 0) * forcing[:, None, None])
-        process += jnp.diag(prior)[..., None] * ~step.linked
+        process += jnp.diag(prior)[..., None] * (~step.linked & ~readings.pinned)
         matrices, coloured = [step.jacobian, process], len(levels) > Kind.COLOURED
         if coloured:
             steps = shifts(readings.steps, range(-1, 0))[0]
@@ -211,7 +211,7 @@ def learn(model: Linearised, levels: Levels, free: Bool[Array, " kinds"]) -> Lea
 
         def improve(turn: Array, change: Array) -> Array:
             j = turn % len(change)
-            best = change[j] - divide(slope[j] + curvature[j] @ change, own[j])
+            best = change[j] - divide(slope[j] + jnp.sum(curvature[j] * change), own[j])
             return change.at[j].set(movable[j] * jnp.clip(best, lowest[j], most[j] - 1))
 
         change = as_one_kernel(lambda: jax.lax.fori_loop(0, _SWEEPS * len(ones), improve, 0 * ones))

@@ -14,6 +14,9 @@ from .._numerics.joins import curves
 from .._runtime.programs import program
 from .._terms.right_side import Path
 
+# That of a wave of size one, or thereabouts.
+_HIDDEN_SPREAD = 0.25
+
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +64,9 @@ class Readings(NamedTuple):
     times: Float[Array, " n"]
     time_unit: Float[Array, ""]
     units: Float[Array, " variables"]
+    pinned: Bool[Array, "size n"]
+    """Where a run is known to start from `initial`, which is in the user's units."""
+    initial: Float[Array, "size n"]
 
     @property
     def hidden(self) -> Bool[Array, " states"]:
@@ -87,11 +93,13 @@ class Readings(NamedTuple):
         lengths = jax.ops.segment_sum(steps * doubted, landings, len(index))
         mean = lambda x: divide(jnp.sum(x * (weights > 0), axis=1), jnp.sum(weights > 0, axis=1))
         spread = mean((values - mean(values)[:, None]) ** 2) + epsilon(values)
+        spread = jnp.where(jnp.any(weights > 0, axis=1), spread, _HIDDEN_SPREAD)
         frequency = _frequency(
             *jax.lax.stop_gradient(
                 (mended.values[:states] / path.units[:states, None], steps, spread)
             )
         )
+        start = path.variables[: dynamics.order * states]
         readings = Readings(
             dynamics=dynamics,
             values=values,
@@ -106,5 +114,7 @@ class Readings(NamedTuple):
             times=path.times,
             time_unit=time_unit,
             units=path.units,
+            pinned=jnp.zeros(start.shape, bool),
+            initial=jnp.zeros_like(start),
         )
-        return readings, path.variables[: dynamics.order * states], spikes
+        return readings, start, spikes

@@ -1,7 +1,7 @@
 """The law's step from each sample to the next, linearised about a path of states."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from .._numerics.joins import along_step
 from .._numerics.kalman import product
 from .._runtime.loops import iterate
 from .._runtime.programs import program
-from .._select.shortlist import Shortlist
 from .._terms.basis import Basis
 from .._terms.right_side import Path, right_side
 from .readings import Readings
@@ -25,6 +24,14 @@ _PLACES, _WEIGHTS = np.array([0, 0.5, 0.5, 1]), np.array([1, 2, 2, 1]) / 6
 _USUAL_RADIANS, _MOST_RADIANS = 0.25, 1.0
 # States are of order one, and a wrong law must not carry them to infinity.
 _FURTHEST = 3.0
+
+
+class Columned(Protocol):
+    def pushes(
+        self, terms: Float[Array, "terms n"]
+    ) -> tuple[Float[Array, "#states own n"], Float[Array, "states shared n"]]:
+        """What each coefficient adds to the rates: first those of one equation, then of several."""
+        ...
 
 
 class Transition(NamedTuple):
@@ -87,7 +94,7 @@ def _flow(stage_at: Callable, start: Array, steps: Array, substeps: Array, blank
 
 
 def _effects(reach: Array, terms: Array, others: Array) -> Float[Array, "size columns n"]:
-    by_term = (reach[:, :, None] * terms).reshape(len(reach), -1, terms.shape[-1])
+    by_term = jax.lax.collapse(reach[:, :, None] * terms, 1, 3)
     return jnp.concatenate([by_term, product(reach, others)], axis=1)
 
 
@@ -97,7 +104,7 @@ def transition(
     path: Float[Array, "size n"],
     blur: Float[Array, "size n"],
     basis: Basis,
-    shortlist: Shortlist,
+    shortlist: Columned,
     law: tuple[Float[Array, "states terms"], Float[Array, " parameters"]],
     linked: Bool[Array, " n"],
     joins: Int[Array, " inputs"],
@@ -119,11 +126,14 @@ def transition(
             Path(jnp.concatenate([state, inputs]), readings.units, times), basis, *law
         )
         by_join = (options - inputs)[:, :, None] * side.jacobian[size:]
-        others = jnp.concatenate([side.by_parameter, by_join.reshape(-1, *side.rates.shape)])
+        own, shared = shortlist.pushes(side.terms)
+        others = jnp.concatenate(
+            [shared.swapaxes(0, 1), side.by_parameter, by_join.reshape(-1, *side.rates.shape)]
+        )
         return _Stage(
             jnp.concatenate([state[states:], side.rates]),
             jnp.concatenate([identity[states:], side.jacobian[:size].swapaxes(0, 1)]),
-            shortlist.rows_of(side.terms),
+            own,
             others.swapaxes(0, 1),
         )
 
@@ -132,13 +142,22 @@ def transition(
             at = stage_at(start, jnp.zeros((), path.dtype))
             effects = _effects(identity, at.terms, at.others)
             return at.rates, at.jacobian, effects, identity[:, None] * identity, 0 * steps
-        columns = shortlist.terms.size + len(law[1]) + len(readings.inputs) * len(joins)
+        own, shared = jax.eval_shape(shortlist.pushes, law[0].T)
+        columns = states * own.shape[1] + shared.shape[1] + len(law[1])
+        columns += len(readings.inputs) * len(joins)
         zeros = lambda *shape: jnp.zeros((size, *shape, len(steps)), path.dtype)
         return _flow(
             stage_at, start, steps, substeps, (identity, zeros(columns), zeros(size, states))
         )
 
-    both = jax.lax.map(from_start, jnp.stack([path + blur, path - blur]))
+    def maybe(last: tuple, given: tuple) -> tuple[tuple, tuple]:
+        found = jax.lax.cond(given[1], from_start, lambda _: last, given[0])
+        return found, found
+
+    from_start = jax.jit(from_start)  # Traced once, for its shapes and for the loop.
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(from_start, path))
+    needed = jnp.append(True, jnp.any(blur != 0))
+    both = jax.lax.scan(maybe, blank, (jnp.stack([path + blur, path - blur]), needed))[1]
     end, jacobian, effects, diffusion, pace = ((each[0] + each[1]) / 2 for each in both)
     radians = jax.lax.stop_gradient(steps * jnp.maximum(pace, readings.frequency))
     usual = divide(jnp.sum(radians**5), jnp.sum(radians)) ** 0.25
@@ -146,7 +165,8 @@ def transition(
     substeps = jnp.ceil(jnp.clip(wanted, 1 + bool(len(joins)), MOST_SUBSTEPS)).astype(jnp.int32)
     arriving = lambda x: shifts(jnp.where(linked, x, 0), range(-1, 0))[0]
     linked_in = shifts(linked, range(-1, 0))[0]
+    known = readings.pinned * (readings.initial / readings.units[:size, None] - path)
     return Transition(
-        linked_in, arriving(end) - linked_in * path, arriving(jacobian), arriving(effects),
+        linked_in, arriving(end) - linked_in * path + known, arriving(jacobian), arriving(effects),
         arriving(diffusion), substeps,
     )  # fmt: skip

@@ -93,6 +93,8 @@ def describe(model: Any, batch: bool) -> dict[str, Any]:
         },
         "noise": None,
     }
+    if getattr(model, "hidden", ()):
+        document["hidden"] = list(model.hidden)
     if model.kind == "pde":
         document["grid"] = list(map(_lists, model.grid))
         document["uneven"] = [None if isinstance(p, int) else list(p) for p in model.positions]

@@ -1,6 +1,6 @@
 """The entry points for ODEs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 
 from .._data import arguments
 from .._data.failure import require_success
+from .._data.hidden import with_hidden
+from .._data.layouts import LEAST_SAMPLES
 from .._data.reading import Measurements, read
 from .._data.record import pack
 from .._pointwise.fitting import fit_points
@@ -24,8 +26,9 @@ from .._select.search import AbstractSearch
 from .._terms.basis import Basis, bind
 from .._terms.library import Library, Polynomial
 from .clock import Clock
+from .knowledge import Knowledge
 from .model import ODEModel
-from .pipeline import fit_record, fit_replicates, prepare
+from .pipeline import fit_record, fit_replicates, fit_with_knowledge, prepare
 from .weak import WeakForm
 
 _MOST_GIGABYTES = 16
@@ -66,6 +69,11 @@ def discover(
     forbid: TermNames = None,
     fix: TermValues = None,
     known: TermValues = None,
+    parameters: Mapping[str, Sequence[float]] | None = None,
+    hidden: int | Iterable[str] | None = None,
+    initial: Mapping[str, Any] | None = None,
+    nonnegative: bool = False,
+    conserved: Iterable[str] | None = None,
 ) -> ODEModel:
     """Find the ordinary differential equations behind measured runs.
 
@@ -92,7 +100,15 @@ def discover(
         require: Terms that must appear: `{"x": ["y"]}`, or a list for all equations.
         forbid: Terms that must not appear, in the same form.
         fix: Coefficients that are given: `{"v": {"x": -400}}`.
-        known: Whole equations that are given: `{"x": "v"}` or `{"x": {"v": 1.0}}`.
+        known: Whole equations that are given: `{"x": "v"}` or `{"x": {"v": 1.0}}`. Their terms
+            need not be in the library.
+        parameters: Bounds for the unknown constants in `known`, which equations may share:
+            `known={"S": "-b*S*I"}, parameters={"b": (0, 1)}`.
+        hidden: The number or the names of states that were not measured. A column that is all NaN
+            is one too.
+        initial: Values that are known at the first time, `{"S": 762}`, or a list for the runs.
+        nonnegative: The states are amounts, so none may fall where it is zero.
+        conserved: Weighted sums that the equations must keep: `["S + I + R"]`.
 
     Returns:
         The model. Under `jit` or `vmap` unusable data gives `ok=False` and NaN coefficients;
@@ -107,21 +123,39 @@ def discover(
             "states."
         )
     stack = x.stack if isinstance(x, Replicates) else None
-    data = read(x if stack is None else stack[0], t, names, inputs, weights)
+    data = read(x if stack is None else stack[0], t, names, inputs, weights, may_hide=True)
+    data, hidden = with_hidden(data, hidden)
+    knowledge = Knowledge.of(data, order, hidden, initial, nonnegative, conserved)
+    default = method == "auto" and derivatives is None
+    if not default and (knowledge.binding or knowledge.nonnegative):
+        raise ValueError(
+            "Hidden states (or columns that are all NaN), initial, nonnegative and conserved need "
+            'method="auto", without derivatives.'
+        )
+    if not default and derivatives is None and data.samples < LEAST_SAMPLES:
+        raise ValueError(
+            f"x is too short for method={method!r}: it has {data.samples} samples, and the least "
+            f'is {LEAST_SAMPLES}. Use method="auto".'
+        )
+    data = data._replace(remarks=(*data.remarks, *knowledge.contradictions(data)))
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)
     basis, prior = basis_and_prior(
-        library, data.scope(order), list(zip(data.names, equations)), require, forbid, fix, known
-    )
+        library, data.scope(order), list(zip(data.names, equations)), require, forbid, fix, known,
+        parameters,
+    )  # fmt: skip
     points = (
         None if derivatives is None else paired(data, derivatives, "derivatives", len(data.names))
     )
-    _require_room(data, len(basis.terms), joint=method == "auto" and points is None)
-    states = len(data.names)
-    with precision_for(data.runs, points, criterion, search, basis.captured()) as precision:
+    _require_room(data, len(basis.terms), joint=default)
+    states, offer = len(data.names), knowledge.offer(data, basis, prior, order) if default else None
+    given = data.runs, knowledge.initial, points, criterion, search, basis.captured()
+    with precision_for(given) as precision:
         task = Task(basis.anonymous, precision.cast(prior), criterion, search)
         if points is not None:
             found, scales = fit_points(precision.cast(points), task, len(data.inputs))
             scales = on_host(scales)[:states]
+        elif offer is not None:
+            found, scales = fit_with_knowledge(data, knowledge, task, offer, order, precision)
         elif stack is None:
             record = precision.cast(pack(data.runs, states))
             found, scales = fit_record(record, task, order, method)
@@ -134,7 +168,8 @@ def discover(
             )
         if stack is None:
             require_success(found.fit, basis, data)
-        return precision.hand_back(ODEModel.of(found, basis, equations, data, order, scales))
+        model = ODEModel.of(found, basis, equations, data, order, scales, hidden)
+        return precision.hand_back(model)
 
 
 class WeakRows(NamedTuple):

@@ -7,8 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from .._contest.estimation import Estimate
 from .._data.reading import read
 from .._data.record import pack
+from .._filter.readings import Dynamics
 from .._numerics.arrays import explained_share
 from .._numerics.trajectory import Trajectory
 from .._pointwise.model import StateModel
@@ -34,6 +36,8 @@ class ODEModel(StateModel):
     order: int = eqx.field(static=True)
     scales: Float[Array, " variables"]
     """The size of each component of the state in the data."""
+    hidden: tuple[str, ...] = eqx.field(static=True)
+    """Those of `names` that were not measured."""
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -79,6 +83,18 @@ class ODEModel(StateModel):
 
         return simulate(self, self.scales, x0, t, inputs, solver, key)
 
+    def estimate(self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None) -> Estimate:
+        """The most likely states at each sample of any record, given all of its readings.
+
+        The arguments are those of `discover`. `x` needs only the columns that were measured, and
+        any other may be all NaN.
+
+        Returns:
+            `.states` and `.errors`, with one row for each time, laid out as `simulate` takes them,
+            and the white `.residuals`. Several runs give a stack or a list of each.
+        """
+        return self._estimate(Dynamics(self.order), self.hidden, self.scales, x, t, inputs)
+
     def score(
         self, x: Any, t: Any = None, inputs: Mapping[str, Any] | None = None
     ) -> Float[Array, ""]:
@@ -87,6 +103,11 @@ class ODEModel(StateModel):
         It is measured in the weak form, so it stands noise and does not suffer from chaos. The
         result is the mean over equations, and the arguments are those of `discover`.
         """
+        if self.hidden:
+            raise ValueError(
+                "score needs every state, and this model has hidden ones. Compare a simulation "
+                "from estimate(x, t).states[0] with the data instead."
+            )
         data = read(self._own_columns(x, t), t, self.names, self._own_inputs(inputs), None)
         with precision_for(self, data.runs) as precision:
             fit, record = precision.cast((self.fit, pack(data.runs, len(self.names))))

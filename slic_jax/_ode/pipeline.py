@@ -1,5 +1,6 @@
 """The stages of an ODE's discovery, for one record or for a stack of replicates."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -7,7 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._contest.fitting import fit_by_contest
+from .._contest.offer import Offer
+from .._data.hidden import packed_with
 from .._data.mending import Repairs, inspect, mend
+from .._data.reading import Measurements
 from .._data.record import Record, Run, pack
 from .._filter.fitting import Finding, can_filter, refit
 from .._filter.readings import Dynamics, Readings
@@ -18,11 +23,13 @@ from .._numerics.arrays import root
 from .._numerics.joins import Join
 from .._runtime.loops import only_if
 from .._runtime.modes import on_host, stop_gradient, xp
+from .._runtime.precision import Precision
 from .._runtime.programs import program, rehearsing, staged
 from .._select.prior import Task
 from .._select.result import Fit
 from .clock import Clock
 from .joint import Refined, refine
+from .knowledge import Knowledge, is_short
 from .weak import WeakForm
 
 # Filled cells count as if measured, which makes errors too small by about their share.
@@ -112,6 +119,27 @@ def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery
     if method == "auto":
         return Discovery(_default(record, prepared, task, order), form.scales)
     return Discovery(_finding(form, _weak(form, task), repairs), form.scales)
+
+
+def fit_with_knowledge(
+    data: Measurements,
+    knowledge: Knowledge,
+    task: Task,
+    offer: Offer,
+    order: int,
+    precision: Precision,
+) -> Discovery:
+    """By contest. A long record of all states is first fitted freely, which may be enough."""
+    states, offer = len(data.names), precision.cast(offer)
+    record, initial = precision.cast(packed_with(data.runs, knowledge.initial, states))
+    fit = functools.partial(
+        fit_by_contest, Dynamics(order), record, initial, task, offer, data.samples
+    )
+    if knowledge.hidden or is_short(data):
+        return Discovery(*fit())
+    free = fit_record(precision.cast(pack(data.runs, states)), task, order, "auto")
+    broken = knowledge.binding | ~offer.admits(free.finding.fit.coefficients.T)
+    return only_if(broken, lambda free: Discovery(*fit(free.finding)), free)
 
 
 @program(static=("paper",))

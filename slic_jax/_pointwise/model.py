@@ -11,16 +11,20 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from .._checks import suggestion
+from .._contest.estimation import Estimate, estimated
 from .._data import arguments
-from .._data.layouts import aligned, signal
+from .._data.hidden import empty_columns, widened
+from .._data.layouts import aligned, signal, split_runs
 from .._data.mending import Repairs
-from .._data.reading import Measurements
+from .._data.reading import Measurements, read
 from .._filter.fitting import Finding
-from .._model.model import Model
+from .._filter.readings import Dynamics
 from .._model.forcing import noise_lines
+from .._model.model import Model
 from .._noise.levels import Noise, products
 from .._numerics.arrays import explained_share, root
 from .._numerics.trajectory import Trajectory
+from .._runtime.modes import xp
 from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
 from .._terms.basis import Basis
@@ -96,6 +100,31 @@ class StateModel(Model):
         with precision_for(self, x) as precision:
             return precision.hand_back(_diffusion(*precision.cast((self, x))))
 
+    def _estimate(
+        self, dynamics: Dynamics, hidden: tuple[str, ...], scales: Array, x: Any, t: Any, inputs: Any
+    ) -> Estimate:
+        measured = [name for name in self.names if name not in hidden]
+        x = self._own_columns(x, t, needed=len(measured))
+        data = read(x, t, None, self._own_inputs(inputs), None, may_hide=True)
+        options = {len(measured): measured, len(self.names): self.names}
+        if len(data.names) not in options:
+            raise ValueError(f"x must have a column for each of {', '.join(measured)}; it has {len(data.names)}.")
+        seen = tuple(options[len(data.names)])
+        data = widened(data._replace(names=seen), self.names)
+        unseen = (set(self.names) - set(seen)) | set(empty_columns(data))
+        places = tuple(i for i, name in enumerate(self.names) if name in unseen)
+        given = self.fit.parameters, self.noise, self.joins, scales
+        with precision_for(self, data.runs, self.basis.captured()) as precision:
+            table = self.coefficients.T
+            found = [
+                estimated(dynamics, run, places, self.basis, table, given, precision)
+                for run in data.runs
+            ]
+            if not split_runs(x)[1]:
+                return precision.hand_back(found[0])
+            gather = list if isinstance(x, list | tuple) else xp.stack
+            return precision.hand_back(Estimate(*map(gather, zip(*found))))
+
     def _own_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         """`inputs` in the model's order, checked to be exactly the model's."""
         inputs = {} if inputs is None else dict(inputs)
@@ -106,17 +135,17 @@ class StateModel(Model):
             raise ValueError(f"inputs lacks {name!r}, which the model needs.")
         return {name: inputs[name] for name in self.inputs}
 
-    def _own_columns(self, x: Any, *keep: Any) -> Any:
+    def _own_columns(self, x: Any, *keep: Any, needed: int = 0) -> Any:
         """A table's columns in the model's order, if they are labelled with its names."""
         if isinstance(x, list | tuple):
             return (
-                [self._own_columns(run, *keep) for run in x]
+                [self._own_columns(run, *keep, needed=needed) for run in x]
                 if x and arguments.is_table(x[0])
                 else x
             )
         labels = set(x.keys()) if arguments.is_table(x) else set()
         wanted = [name for name in self.state_names if name in labels]
-        if len(wanted) < len(self.names):
+        if len(wanted) < (needed or len(self.names)):
             return x
         return x[wanted + [name for name in keep if isinstance(name, str) and name in labels]]
 
@@ -227,6 +256,10 @@ class MapModel(StateModel):
         states = self._checked_states(x, "x")
         predicted = self.predict(x, np.arange(states.shape[-2]), inputs)
         return _explained(predicted[..., :-1, :], states[..., 1:, :])
+
+    def estimate(self, x: Any, inputs: Mapping[str, Any] | None = None) -> Estimate:
+        """The most likely states behind a record, and their errors, as for a flow."""
+        return self._estimate(Dynamics(1, True), (), 0 * self.noise.process, x, 1.0, inputs)
 
     def simulate(
         self,

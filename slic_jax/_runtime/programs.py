@@ -53,6 +53,8 @@ def _compiler_options(platform: str) -> dict[str, Any]:
         "xla_backend_optimization_level": 1,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_parallel_codegen_split_count": 2,
+        # A sum that is handed to a library cannot be part of a loop that is one kernel.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     }
     # Lowering a factorisation links LAPACK, which a program read from disk takes for granted.
     jax.jit(jax.lax.linalg.lu).lower(np.eye(2, dtype=np.float32))

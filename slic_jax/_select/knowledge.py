@@ -8,7 +8,7 @@ import numpy as np
 from .._checks import suggestion
 from .._terms.basis import Basis, bind
 from .._terms.expression import Number, Product, Sum, product, spell
-from .._terms.library import Library
+from .._terms.library import Library, Terms
 from .._terms.parsing import parse
 from .._terms.scope import Scope
 from .prior import Prior
@@ -26,6 +26,7 @@ def basis_and_prior(
     forbid: TermNames = None,
     fix: TermValues = None,
     known: TermValues = None,
+    parameters: Mapping[str, Sequence[float]] | None = None,
 ) -> tuple[Basis, Prior]:
     """The terms of all equations, and each equation's rules.
 
@@ -54,13 +55,33 @@ def basis_and_prior(
             if i not in covered or not own:
                 raise ValueError(f"library has no entry for the equation of {names[0]!r}.")
         first, *others = library.values()
-        basis = bind(sum(others, first), scope)
+        library = sum(others, first)
+        basis = bind(library, scope)
         allowed = np.array(
             [np.isin(basis.names, own[i].names if i in own else ()) for i in range(len(equations))]
         )
     else:
         basis = bind(library, scope)
         allowed = np.ones((len(equations), len(basis.terms)), bool)
+
+    # The terms of known equations join those on offer, but no other equation may use them.
+    declared = (*basis.scope.names, *(p.name for p in basis.parameters), *(parameters or ()))
+    formulas = dict(by_equation(known, "known"))
+    texts = [
+        text
+        for given in formulas.values()
+        for text in (given if isinstance(given, Mapping) else summands(given, declared))
+    ]
+    if texts or parameters:
+        bounds = {p.name: p[1:] for p in basis.parameters}
+        if twice := bounds.keys() & set(parameters or ()):
+            raise ValueError(f"parameters: the library already declares {twice.pop()!r}.")
+        if parameters and len(formulas) == len(equations):
+            allowed, library = allowed[:, :0], Terms(*texts, parameters=bounds | dict(parameters))
+        else:
+            library += Terms(*texts, parameters=bounds | dict(parameters or {}))
+        basis = bind(library, scope)
+        allowed = np.pad(allowed, ((0, 0), (0, len(basis.terms) - allowed.shape[1])))
 
     def flags(given: TermNames, argument: str) -> np.ndarray:
         marked = np.zeros_like(allowed)
@@ -102,12 +123,15 @@ def _coefficients(values: Any, basis: Basis, argument: str) -> Iterator[tuple[st
                 )
             yield text, float(value)
         return
+    yield from summands(values, basis.scope.names + tuple(p.name for p in basis.parameters)).items()
+
+
+def summands(formula: str, names: Sequence[str]) -> dict[str, float]:
+    """The coefficient of each term of a formula, once it is multiplied out."""
     totals: dict[str, float] = {}
-    for value, term in _expand(
-        parse(values, basis.scope.names + tuple(p.name for p in basis.parameters))
-    ):
+    for value, term in _expand(parse(formula, names)):
         totals[spell(term)] = totals.get(spell(term), 0) + value
-    yield from ((text, value) for text, value in totals.items() if value)
+    return {text: value for text, value in totals.items() if value}
 
 
 def _expand(term: Product) -> list[tuple[float, Product]]:

@@ -51,8 +51,10 @@ class Shortlist(NamedTuple):
             np.arange(len(listed))[:, None], self.places
         ]
 
-    def rows_of(self, by_term: Float[Array, "terms n"]) -> Float[Array, "#states shortlist n"]:
-        return by_term[self.terms] if self.terms.shape[1] < len(by_term) else by_term[None]
+    def pushes(self, terms: Float[Array, "terms n"]) -> tuple[Array, Array]:
+        """Each equation's own terms. No coefficient is shared."""
+        own = terms[self.terms] if self.terms.shape[1] < len(terms) else terms[None]
+        return own, xp.zeros((len(self.terms), 0, terms.shape[1]), terms.dtype)
 
 
 class Law(NamedTuple):

@@ -1,0 +1,124 @@
+"""The states behind a record, under a law that is given."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._data.hidden import packed_with
+from .._data.record import Record, Run
+from .._filter.fitting import SHORT
+from .._filter.noise import Kind, Linearised
+from .._filter.readings import Dynamics
+from .._noise.levels import Noise
+from .._numerics.arrays import root
+from .._runtime.derivatives import without_derivative
+from .._runtime.modes import on_host, xp
+from .._runtime.precision import Precision
+from .._runtime.programs import program, staged
+from .._select.criteria import CRITERIA, Fixed
+from .._select.prior import Prior, Task
+from .._select.result import Fit
+from .._select.search import BestSubset
+from .._terms.basis import Basis
+from .finish import finished
+from .fitting import problem_of
+from .offer import Offer, Plan
+from .trial import Entrant, Problem, refitted
+
+# Where a hidden state starts, in its size in the record that the law was fitted to.
+_GUESSES = np.array([0.5, -0.5])
+
+
+class Estimate(NamedTuple):
+    """Laid out as `simulate` takes them: the model's `names`, and then any velocities."""
+
+    states: Float[Array, "time variables"]
+    errors: Float[Array, "time variables"]
+    """One standard deviation, given the law."""
+    residuals: Float[Array, "time names"]
+    """Each reading less its forecast from earlier ones, in standard deviations. NaN for none."""
+
+
+@program
+def _guesses(problem: Problem, path: Array, parameters: Array, scales: Array) -> Entrant:
+    readings, states = problem.readings, len(problem.readings.values)
+    hidden = readings.hidden & (scales[:states] > 0)
+    factors = jnp.where(hidden, scales[:states] / readings.units[:states], 1)
+    units = readings.units.at[: len(path)].multiply(jnp.tile(factors, readings.dynamics.order))
+    none, levels = jnp.zeros(1, bool), jnp.tile(1e-3 * readings.spread, (Kind.COLOURED, 1))
+
+    def one(guess: Array) -> Entrant:
+        own = path.at[:states].set(jnp.where(readings.hidden[:, None], guess, path[:states]))
+        return Entrant(0 * guess[None], none, none, parameters, own, units, levels, guess, jnp.int32(1), 0 * guess)
+
+    return jax.vmap(one)(jnp.asarray(_GUESSES[: 1 + bool(problem.offer.plan.hidden)], path.dtype))
+
+
+@program
+def _smoothed(model: Linearised, levels: Array, path: Array) -> Estimate:
+    space, size = model.state_space(levels), len(path)
+    gains, units = space.gains(), model.readings.units[:size]
+    states = path.T + space.estimates(gains, model.residuals, model.step.miss.T).smoothed[:, :size]
+    covariances = gains.forecast - gains.forecast @ space.precisions()[1] @ gains.forecast
+    errors, logs = model.innovations(levels)
+    return Estimate(
+        states * units,
+        jax.lax.stop_gradient(root(jnp.diagonal(covariances, axis1=1, axis2=2)[:, :size]) * units),
+        jnp.where(model.exact & model.step.linked[:, None], errors * jnp.exp(-logs / 2), jnp.nan),
+    )
+
+
+@staged(static=("samples",))
+def _estimated(
+    dynamics: Dynamics, record: Record, initial: Array, task: Task, offer: Offer, samples: int,
+    given: tuple[Array, Noise, Array, Array],
+) -> Estimate:  # fmt: skip
+    parameters, noise, joins, scales = given
+    problem, path, _ = problem_of(dynamics, record, initial, task, offer, samples)
+    judgement = problem.judgement._replace(joins=joins, causal=(noise.process > 0).any())
+    problem = problem._replace(judgement=judgement, bounds=xp.stack([parameters] * 2, axis=1))
+
+    def tried() -> Entrant:
+        guesses = _guesses(problem, path, parameters, scales)
+        found = on_host(refitted(problem, guesses, xp.int32(8), xp.asarray(False)))
+        return jax.tree.map(lambda leaf: leaf[found.score.argmin()], found)
+
+    best, (states, terms) = without_derivative(tried), offer.fixed.shape
+    if samples < SHORT:
+        # So few readings say less of the noise than the record that the law was fitted to.
+        own = on_host(problem)
+        white = (noise.measurement / best.units[:states]) ** 2
+        process = (noise.process / own.rate_units(best.units)) ** 2 / own.readings.time_unit
+        white = xp.where(white > 0, white, best.levels[Kind.WHITE])
+        slack = white * best.levels[Kind.PROCESS] / best.levels[Kind.WHITE]
+        levels = xp.stack([white, 1e-9 * white, 1e-9 * white, xp.maximum(process, slack)])
+        best = best._replace(levels=xp.where(xp.isfinite(levels), levels, best.levels))
+    start = Fit.blank(terms, states, parameters)
+    lineariser, end = finished(problem, best, task, start.replace(ok=~start.ok), samples >= SHORT)
+    (model, learnt, _), _ = lineariser.linearise(end.state, end.levels)
+    found = on_host(_smoothed(model, learnt.levels, end.state.path))
+    return jax.tree.map(lambda each: xp.where(end.fit.ok, each, np.nan)[1 : samples + 1], found)
+
+
+def estimated(
+    dynamics: Dynamics,
+    run: Run,
+    hidden: tuple[int, ...],
+    basis: Basis,
+    table: Float[Array, "states terms"],
+    given: tuple[Any, ...],
+    precision: Precision,
+) -> Estimate:
+    """`given` holds the constants, the noise, the joins and the size of each state."""
+    none, states = np.zeros(table.shape, bool), len(table)
+    prior = Prior(none, none, np.zeros(table.shape), basis.degrees)
+    offer = Offer.of(basis, prior)
+    offer = offer._replace(plan=Plan(1, hidden, False), fixed=table)
+    task = Task(basis.anonymous, prior, Fixed(CRITERIA["slic"]), BestSubset())
+    packed = packed_with([run], [np.full(dynamics.order * states, np.nan)], states)
+    record, initial, prior, offer, given = precision.cast((*packed, prior, offer, given))
+    task = task._replace(prior=prior)
+    return _estimated(dynamics, record, initial, task, offer, len(run.values), given)

@@ -1,0 +1,103 @@
+"""From a record to a finding, by contest."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._data.mending import Repairs, mend
+from .._data.record import Record
+from .._filter.fitting import SHORT, Finding, first_guesses, repairs_of, reported
+from .._filter.readings import Dynamics, Readings
+from .._numerics.arrays import divide, magnitude
+from .._runtime.derivatives import without_derivative
+from .._runtime.modes import on_host, stop_gradient, xp
+from .._runtime.programs import program, staged
+from .._select.prior import Task
+from .._select.result import Fit
+from .._terms.right_side import Path
+from .finish import finished
+from .offer import Offer
+from .search import contest
+from .trial import Problem
+
+# In fewer samples than this a spike cannot be told from a quick start.
+_FEWEST_FOR_SPIKES = 30
+# No step longer than this many radians is taken.
+_LONGEST_STEP = 8.0
+
+
+@program
+def _readings(
+    dynamics: Dynamics, record: Record, mended: Record, initial: Array, offer: Offer
+) -> tuple:
+    states, order, hidden = len(record.weights), dynamics.order, np.array(offer.plan.hidden, int)
+    units = magnitude(mended.values)
+    # A hidden state starts with the largest unit of those that are measured.
+    units = units.at[hidden].set(jnp.max(units[:states].at[hidden].set(0)))
+    time_unit = divide(jnp.sum(record.spans), jnp.sum(record.spans > 0))
+    values, own = mended.values / units[:, None], units[:states]
+    velocities = [jnp.zeros_like(values[:states])] * (order - 1)
+    path = Path(
+        jnp.concatenate([values[:states], *velocities, values[states:]]),
+        jnp.concatenate([*(own / time_unit**k for k in range(order)), units[states:]]),
+        record.times,
+    )
+    readings, path, spikes = Readings.of(dynamics, record, mended, path, time_unit)
+    judgement = first_guesses(readings, path, spikes)[1]
+    linked = (readings.steps > 0) & (readings.steps * readings.frequency <= _LONGEST_STEP)
+    pinned = (record.spans > 0) & (jnp.roll(record.spans, 1) == 0) & ~jnp.isnan(initial)
+    readings = readings._replace(
+        initial=jnp.where(pinned, initial, 0), pinned=pinned, gaps=0 * readings.gaps
+    )
+    return readings, path, judgement._replace(linked=linked)
+
+
+def problem_of(
+    dynamics: Dynamics, record: Record, initial: Array, task: Task, offer: Offer, samples: int
+) -> tuple[Problem, Float[Array, "size n"], Repairs]:
+    """With the readings as a first path. `initial` is NaN for a state that is not known."""
+    hidden = np.isin(np.arange(len(record.values)), offer.plan.hidden)[:, None]
+    seen = record._replace(values=xp.where(hidden, 0, record.values))
+    mended, repairs = mend(seen, samples >= _FEWEST_FOR_SPIKES)
+    readings, path, judgement = _readings(dynamics, record, mended, initial, offer)
+    bounds = xp.array(task.basis.bounds, record.steps.dtype).reshape(-1, 2)
+    return Problem(readings, judgement, task.basis, offer, bounds), path, on_host(repairs)
+
+
+@staged(static=("samples",))
+def fit_by_contest(
+    dynamics: Dynamics,
+    record: Record,
+    initial: Float[Array, "size n"],
+    task: Task,
+    offer: Offer,
+    samples: int,
+    earlier: Finding | None = None,
+) -> tuple[Finding, Float[Array, " size"]]:
+    """The finding, and the size of each state. An `earlier` one knew nothing of the constraints."""
+    problem, path, repairs = problem_of(dynamics, record, initial, task, offer, samples)
+    law, (states, terms) = None, offer.fixed.shape
+    if earlier is not None:
+        law, driven = (earlier.fit.coefficients.T, earlier.fit.parameters), earlier.noise.process
+        judgement = problem.judgement._replace(joins=earlier.joins, causal=(driven > 0).any())
+        problem = problem._replace(judgement=judgement)
+
+    def played() -> tuple:
+        pool = contest(problem, path, law)
+        return pool.best, *pool.rivals(on_host(problem))
+
+    best, rivals, runner_up = without_derivative(played)
+    start = Fit.blank(terms, states, best.parameters).with_room_for_stretches()
+    start = start.replace(
+        ok=~start.ok, rivals=rivals, runner_up=runner_up, path=start.path + np.nan,
+        unexplained=start.unexplained + np.nan, residual=start.residual + np.nan,
+    )  # fmt: skip
+    lineariser, end = finished(problem, best, task, start, samples >= SHORT)
+    readings, linked = lineariser.readings, on_host(end.levels.linked)
+    repairs = on_host(repairs_of(readings, end.levels, repairs._replace(filled=0 * repairs.filled)))
+    found = Finding(
+        end.fit.replace(rows=end.fit.rows * states), repairs,
+        reported(end.state.noise, readings), on_host(end.levels.joins),
+    )  # fmt: skip
+    sizes = xp.abs(on_host(end.state.path) * linked).max(axis=1)
+    return found, stop_gradient(sizes * best.units[: len(sizes)])
