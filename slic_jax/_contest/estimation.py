@@ -26,7 +26,7 @@ from .._terms.basis import Basis
 from .finish import finished
 from .fitting import problem_of
 from .offer import Offer, Plan
-from .trial import Entrant, Problem, refitted
+from .trial import LOOSE, Entrant, Problem, refitted
 
 # Where a hidden state starts, in its size in the record that the law was fitted to.
 _GUESSES = np.array([0.5, -0.5])
@@ -52,7 +52,19 @@ def _guesses(problem: Problem, path: Array, parameters: Array, scales: Array) ->
 
     def one(guess: Array) -> Entrant:
         own = path.at[:states].set(jnp.where(readings.hidden[:, None], guess, path[:states]))
-        return Entrant(0 * guess[None], none, none, parameters, own, units, levels, guess, jnp.int32(1), 0 * guess)
+        return Entrant(
+            0 * guess[None],
+            none,
+            none,
+            parameters,
+            own,
+            units,
+            levels,
+            guess,
+            jnp.int32(1),
+            LOOSE + 0 * guess,
+            0 * guess,
+        )
 
     return jax.vmap(one)(jnp.asarray(_GUESSES[: 1 + bool(problem.offer.plan.hidden)], path.dtype))
 
@@ -118,7 +130,7 @@ def estimated(
     offer = Offer.of(basis, prior)
     offer = offer._replace(plan=Plan(1, hidden, False), fixed=table)
     task = Task(basis.anonymous, prior, Fixed(CRITERIA["slic"]), BestSubset())
-    packed = packed_with([run], [np.full(dynamics.order * states, np.nan)], states)
+    packed = packed_with([run], [np.full(dynamics.order * states, np.nan)], states, tight=True)
     record, initial, prior, offer, given = precision.cast((*packed, prior, offer, given))
     task = task._replace(prior=prior)
     return _estimated(dynamics, record, initial, task, offer, len(run.values), given)

@@ -17,7 +17,7 @@ from .._select.result import Fit
 from .._terms.right_side import Path
 from .finish import finished
 from .offer import Offer
-from .search import contest
+from .search import Regress, contest
 from .trial import Problem
 
 # In fewer samples than this a spike cannot be told from a quick start.
@@ -73,6 +73,7 @@ def fit_by_contest(
     offer: Offer,
     samples: int,
     earlier: Finding | None = None,
+    regress: Regress | None = None,
 ) -> tuple[Finding, Float[Array, " size"]]:
     """The finding, and the size of each state. An `earlier` one knew nothing of the constraints."""
     problem, path, repairs = problem_of(dynamics, record, initial, task, offer, samples)
@@ -83,7 +84,7 @@ def fit_by_contest(
         problem = problem._replace(judgement=judgement)
 
     def played() -> tuple:
-        pool = contest(problem, path, law)
+        pool = contest(problem, path, law, regress)
         return pool.best, *pool.rivals(on_host(problem))
 
     best, rivals, runner_up = without_derivative(played)
@@ -96,7 +97,7 @@ def fit_by_contest(
     readings, linked = lineariser.readings, on_host(end.levels.linked)
     repairs = on_host(repairs_of(readings, end.levels, repairs._replace(filled=0 * repairs.filled)))
     found = Finding(
-        end.fit.replace(rows=end.fit.rows * states), repairs,
+        end.fit.replace(rows=on_host(problem).counts.sum()), repairs,
         reported(end.state.noise, readings), on_host(end.levels.joins),
     )  # fmt: skip
     sizes = xp.abs(on_host(end.state.path) * linked).max(axis=1)

@@ -12,13 +12,14 @@ from .._select.least_squares import Factor, Subset, tolerance
 from .._select.moves import descend
 from .._select.score import Rules, Score
 from .._select.search import eliminate
-from .trial import Entrant, Problem, restraint
+from .trial import LOOSE, Entrant, Problem, restraint
 
 # Past this many channels only the most promising are searched.
 _WIDEST = 96
 # A linearised χ² misjudges distant laws, so the search is run under several factors on the charges.
 _FACTORS = np.array([1, 0.4, 0.15, 3])
 _MOST_MOVES, _MOST_BANS = 40, 4
+_MANY = 300
 
 
 def fingerprints(entrants: Entrant) -> Int[Array, "..."]:
@@ -32,9 +33,22 @@ def linear_problem(problem: Problem, parent: Entrant) -> Factor:
     """Its columns are the channels and then the constants, and its target lacks the free channels."""
     index = jnp.arange(len(parent.values))
     model, white = problem.whitened(parent, index, parent.substeps)
-    columns = jnp.concatenate([white.columns.white, jnp.diag(restraint(model, len(index) + len(parent.parameters)))], axis=1)
+    columns = jnp.concatenate(
+        [white.columns.white, jnp.diag(restraint(model, len(index) + len(parent.parameters)))],
+        axis=1,
+    )
     current = jnp.pad(parent.values * ~parent.links, (0, len(parent.parameters)))
-    return Factor.of(columns, pad_to(white.columns.target, columns.shape[1]) + current @ columns, ridge=1e-7)
+    return Factor.of(
+        columns, pad_to(white.columns.target, columns.shape[1]) + current @ columns, ridge=1e-7
+    )
+
+
+def _settled_by_links(problem: Problem, parent: Entrant) -> Bool[Array, " channels"]:
+    """A link defines its hidden state, which therefore needs no other term in that equation."""
+    (directions, terms), hidden = problem.offer.channels, list(problem.offer.plan.hidden)
+    holding = jnp.asarray(problem.basis.holds[hidden])[:, terms, None] & (directions != 0)
+    defining = jnp.any(holding & parent.links[:, None], axis=1, keepdims=True)
+    return jnp.any(holding & defining, axis=(0, 2))
 
 
 def _prices(subset: Subset, rules: Rules, rows: Array) -> Float[Array, "terms+1 terms+1"]:
@@ -53,8 +67,10 @@ def proposed(
     """The best `count` laws, and whether each is new."""
     offer, rows, channels = problem.offer, jnp.sum(problem.counts), len(parent.values)
     whole = lambda own, last: jnp.pad(own, (0, len(parent.parameters)), constant_values=last)
-    allowed = whole((offer.low < offer.high) & ~parent.links, True)
-    rules = Rules(allowed, whole(offer.required & ~parent.links, True), whole(problem.odds(parent), 0))
+    allowed = whole((offer.low < offer.high) & ~_settled_by_links(problem, parent), True)
+    rules = Rules(
+        allowed, whole(offer.required & ~parent.links, True), whole(problem.odds(parent), 0)
+    )
     support, linear = rules.enforce(whole(parent.support, True)), factor.problems[0]
     low, high = whole(offer.low, -jnp.inf), whole(offer.high, jnp.inf)
     kept = jnp.arange(len(support))
@@ -106,6 +122,8 @@ def proposed(
         values = spread(jnp.clip(found.coefficients, low, high)) * factor.units[0]
         entrant = parent._replace(
             values=jnp.where(parent.links, parent.values, values[:channels]),
+            # A long record's path is a good start, which a loose fit would only throw away.
+            looseness=jnp.where(rows < _MANY, LOOSE, jnp.clip(10 * parent.looseness, 0.1, LOOSE)),
             support=spread(own)[:channels] | parent.links,
             parameters=jnp.clip(parent.parameters + values[channels:], *problem.bounds.T),
         )

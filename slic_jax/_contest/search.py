@@ -1,18 +1,19 @@
 """Best first: take the most promising law, and give its neighbours a trial each."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from .._runtime.loops import only_if, repeat
+from .._runtime.loops import each, only_if, repeat
 from .._runtime.modes import on_host, xp
 from .._runtime.programs import rehearsing
 from .._select.moves import Rivals
 from .._select.result import RunnerUp
 from .proposals import fingerprints, linear_problem, proposed
-from .starts import starts
+from .starts import nearest, starts
 from .trial import Entrant, Problem, refitted
 
 # A law that scores this much worse than the best is not built upon.
@@ -20,6 +21,12 @@ _MARGIN = 20.0
 # The most rounds after the starts have had theirs, and the most in a row that gain nothing.
 _ROUNDS, _PATIENCE = 12, 3
 _FIRST_SUBSTEPS = 4
+# The looseness at which a law from a regression starts.
+_REGRESSED = 1.0
+
+
+Regress = Callable[[Float[Array, "states n"]], Float[Array, "states terms"]]
+"""A quick law for states that are all given, in the user's units."""
 
 
 class Pool(NamedTuple):
@@ -72,14 +79,38 @@ class Pool(NamedTuple):
         return rivals, RunnerUp(tables[distant.argmin()].T, distant.min())
 
 
-def contest(problem: Problem, path: Array, law: tuple[Array, Array] | None = None) -> Pool:
+def contest(
+    problem: Problem,
+    path: Array,
+    law: tuple[Array, Array] | None = None,
+    regress: Regress | None = None,
+) -> Pool:
     """`path` holds the readings, and `law` is a table of coefficients with its constants."""
     links, length, choices = len(problem.offer.links), path.shape[1], len(problem.offer.odds) > 1
     count = 32 if length <= 64 else 16 if length <= 256 else 4
     draws = (8 if length > 256 else count) if (problem.bounds.size > 0) else 1
     heats = -(-max(links + (law is not None), draws) // count)
     first = on_host(starts(problem, path, law, heats * count))
-    rounds = heats + choices * (links + _ROUNDS)
+    rounds, raw = heats + choices * (links * (regress is None) + _ROUNDS), regress is None
+    substeps = xp.int32(_FIRST_SUBSTEPS if length <= 256 else 1)
+
+    def regressed(heat: Array) -> Entrant:
+        """A link alone gives its hidden state a path, which then counts as measured."""
+        own = jax.tree.map(lambda leaf: leaf[heat], first)
+        own = on_host(refitted(problem, own, substeps, xp.asarray(True)))
+
+        def one(entrant: Entrant) -> Entrant:
+            assert regress is not None
+            states = len(problem.offer.fixed)
+            table = regress(entrant.path[:states] * entrant.units[:states, None])
+            found = on_host(nearest(problem, entrant, table, entrant.parameters))
+            return found._replace(looseness=0 * found.looseness + _REGRESSED)
+
+        return each(one, own)
+
+    if not raw:
+        stacked = each(regressed, np.arange(heats * count).reshape(heats, count))
+        first = jax.tree.map(lambda leaf: leaf.reshape(heats * count, *leaf.shape[2:]), stacked)
 
     def bred(pool: Pool, given: tuple) -> tuple:
         place, prints = pool.waiting.argmax(), fingerprints(pool.entrants)
@@ -88,7 +119,12 @@ def contest(problem: Problem, path: Array, law: tuple[Array, Array] | None = Non
         children, new = on_host(
             proposed(problem, parent, linear_problem(problem, parent), tried, count)
         )
-        return children, new, parent.substeps, pool.spent | ((prints == prints[place]) & (pool.urgent == pool.urgent[place]))
+        return (
+            children,
+            new,
+            parent.substeps,
+            pool.spent | ((prints == prints[place]) & (pool.urgent == pool.urgent[place])),
+        )
 
     def play(pool: Pool) -> Pool:
         opening = pool.round < heats
@@ -96,15 +132,17 @@ def contest(problem: Problem, path: Array, law: tuple[Array, Array] | None = Non
         given = (
             jax.tree.map(lambda leaf: leaf[heat], first),
             heat >= 0,
-            xp.int32(_FIRST_SUBSTEPS),
+            substeps,
             pool.spent,
         )
         if choices:
             given = only_if(~opening | rehearsing(), lambda given: bred(pool, given), given)
-        entrants, real, substeps, spent = given
-        trial = lambda entrants: on_host(refitted(problem, entrants, substeps, opening & choices))
+        entrants, real, needed, spent = given
+        trial = lambda entrants: on_host(
+            refitted(problem, entrants, needed, opening & choices & raw)
+        )
         entrants = only_if(real.any() | rehearsing(), trial, entrants)
-        return pool._replace(spent=spent).joined(entrants, real, opening)
+        return pool._replace(spent=spent).joined(entrants, real, opening & raw)
 
     slots = np.zeros(rounds * count, int)
     blank = jax.tree.map(lambda leaf: leaf[slots], first)

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from .._numerics.arrays import divide, magnitude, root
 from .._runtime.programs import program
 from .._terms.right_side import Path
-from .trial import Entrant, Problem
+from .trial import LOOSE, Entrant, Problem
 
 # A guess at the readings' variance as a share of the signal's. The first step corrects it.
 _NOISE = 1e-3
@@ -38,7 +38,8 @@ def starts(problem: Problem, path: Array, law: tuple[Array, Array] | None, count
         len(offer.fixed),
     )
     rows = (states * np.arange(order)[:, None] + hidden).ravel()
-    path = path.at[hidden].set(0.5)
+    # A hidden state that is to be read off a slope must be free to move as quickly as that.
+    path, looseness = path.at[hidden].set(0.5), LOOSE * (100 if len(hidden) else 1)
     given = jnp.max(jnp.abs(readings.initial[hidden]), axis=1)
     rates = 2 * root(readings.spread) * readings.frequency**order
 
@@ -66,21 +67,31 @@ def starts(problem: Problem, path: Array, law: tuple[Array, Array] | None, count
         signs = jnp.where(offer.high > 0, 1, -1)
         return Entrant(
             signs * values, support, links, parameters, path, units, jnp.tile(variances, (4, 1)),
-            jnp.zeros((), path.dtype), jnp.int32(1), jnp.zeros((), path.dtype),
+            jnp.zeros((), path.dtype), jnp.int32(1), jnp.full((), looseness, path.dtype),
+            jnp.zeros((), path.dtype),
         )  # fmt: skip
 
     choices = offer.links[np.arange(count) % len(offer.links)]
     found = jax.vmap(one)(choices, jnp.asarray(_shares(count, len(low)), path.dtype))
     if law is None:
         return found
-    (table, parameters), (directions, terms) = law, offer.channels
+    last = nearest(problem, jax.tree.map(lambda leaf: leaf[-1], found), *law)
+    return jax.tree.map(lambda leaf, own: leaf.at[-1].set(own), found, last)
+
+
+@program
+def nearest(problem: Problem, entrant: Entrant, table: Array, parameters: Array) -> Entrant:
+    """With as much of this law as the constraints allow. An equation that has a link keeps to it."""
+    offer, (directions, terms) = problem.offer, problem.offer.channels
     own = jnp.nan_to_num(table - offer.fixed).T[terms]
+    linked = jnp.any(entrant.links[:, None] & (directions != 0), axis=0)
     values = divide(jnp.sum(own * directions, axis=1), jnp.sum(directions**2, axis=1))
-    values = jnp.clip(values, offer.low, offer.high) * jnp.all(
-        (own != 0) | (directions == 0), axis=1
+    whole = jnp.all(((own != 0) & ~linked) | (directions == 0), axis=1)
+    values = jnp.where(
+        entrant.links, entrant.values, whole * jnp.clip(values, offer.low, offer.high)
     )
-    return found._replace(
-        values=found.values.at[-1].set(values),
-        support=found.support.at[-1].max(values != 0),
-        parameters=found.parameters.at[-1].set(jnp.nan_to_num(parameters)),
+    return entrant._replace(
+        values=values,
+        support=entrant.support | (values != 0),
+        parameters=jnp.nan_to_num(parameters),
     )

@@ -20,6 +20,7 @@ from .._noise.adequacy import NEGLIGIBLE
 from .._numerics.arrays import epsilon, log, magnitude, root
 from .._numerics.lapack import cholesky, lower_inverse
 from .._runtime.loops import pick
+from .._runtime.modes import xp
 from .._runtime.programs import program
 from .._select.least_squares import norms
 from .._select.shortlist import Law
@@ -27,9 +28,11 @@ from .._terms.basis import Basis
 from .._terms.expression import symbols
 from .offer import Channels, Offer
 
-# The process noise at each step, in units of the readings' variance for each radian. The first
-# step moves only the states.
-_LOOSENESS = np.array([100, 100, 100, 10, 1, 0.1, 0.01, 0, 0, 0, 0])
+# The share of the way from an entrant's own looseness to the least, in logarithms, at each step.
+# The first step moves only the states, and the last few take the equations as exact.
+_TIGHTENING, _LEAST_LOOSENESS, _EXACT_STEPS = np.array([0, 0, 0, 0.25, 0.5, 0.75, 1]), 0.003, 3
+LOOSE = 100.0
+"""A looseness at which the states follow the readings, whatever the law."""
 # No step should change a rate by much more than this many times its size.
 _REACH = 3.0
 # That the states are equally noisy is worth this many readings of each.
@@ -55,6 +58,8 @@ class Entrant(NamedTuple):
     score: Float[Array, ""]
     substeps: Int[Array, ""]
     """How many its steps need."""
+    looseness: Float[Array, ""]
+    """The process noise, in units of the readings' variance for each radian."""
     information: Float[Array, ""]
     """The signal's variance over that of the forecasts' errors, times the samples."""
 
@@ -70,9 +75,9 @@ class Problem(NamedTuple):
     def counts(self) -> Float[Array, " states"]:
         """How many readings of each state do more than fix where a run starts."""
         readings, judgement = self.readings, self.judgement
-        foreseen = jnp.roll(judgement.linked, 1) | readings.pinned[: len(readings.values)]
+        foreseen = xp.roll(judgement.linked, 1) | readings.pinned[: len(readings.values)]
         exact = (readings.weights > 0) & ~judgement.outliers & (readings.clipped == 0)
-        return jnp.sum(exact & foreseen, axis=1, dtype=readings.values.dtype)
+        return xp.sum(exact & foreseen, axis=1, dtype=readings.values.dtype)
 
     def odds(self, entrant: Entrant, dispersion: ArrayLike = 1) -> Float[Array, " channels"]:
         occam = jnp.log1p(entrant.information / _INFORMATION_SCALE)
@@ -198,7 +203,8 @@ def _loosened(problem: Problem, entrant: Entrant, variances: Array, looseness: A
     linked = jnp.any(entrant.links[:, None] & (problem.offer.channels.directions != 0), axis=0)
     share = jnp.maximum(looseness * ~linked / readings.frequency, 2.0**-14)
     process = share * variances * readings.frequency ** (2 * readings.dynamics.order)
-    return entrant._replace(levels=jnp.stack([variances, *[1e-9 * variances] * 2, process]))
+    levels = jnp.stack([variances, *[1e-9 * variances] * 2, process])
+    return entrant._replace(levels=levels, looseness=jnp.maximum(looseness, 0))
 
 
 def _rescaled(problem: Problem, entrant: Entrant) -> Entrant:
@@ -233,7 +239,11 @@ def _trial(problem: Problem, entrant: Entrant, substeps: Array, loose: Array) ->
         score += problem.charge(now) + _PROCESS_CHARGE * (looseness > 0)
         scored = now._replace(levels=scale * now.levels, score=score, substeps=model.step.substeps)
         # Only a path that has stopped moving shows how well an exact law fits.
-        best = pick(~first & (score < best.score) & (looseness >= 0) & ((looseness > 0) | ~loose), scored, best)
+        best = pick(
+            ~first & (score < best.score) & (looseness >= 0) & ((looseness > 0) | ~loose),
+            scored,
+            best,
+        )
 
         values = jnp.append(now.values[taken], now.parameters)
         held = restraint(model, len(values)) * root(scale)
@@ -251,13 +261,17 @@ def _trial(problem: Problem, entrant: Entrant, substeps: Array, loose: Array) ->
         )  # fmt: skip
         return (_rescaled(problem, now), best, spread_charge), None
 
-    looseness = jnp.asarray(_LOOSENESS, count.dtype).at[-4:-2].set(-1)
+    shares = jnp.asarray(_TIGHTENING, count.dtype)
+    looseness = entrant.looseness ** (1 - shares) * _LEAST_LOOSENESS**shares
+    looseness = jnp.append(looseness, jnp.zeros(_EXACT_STEPS, count.dtype).at[0].set(-1))
     first = entrant, entrant._replace(score=jnp.full_like(count, jnp.inf)), 0 * count
     return jax.lax.scan(step, first, (looseness, jnp.arange(len(looseness)) == 0))[0][1]
 
 
 @program
-def refitted(problem: Problem, entrants: Entrant, substeps: Int[Array, ""], loose: Bool[Array, ""]) -> Entrant:
+def refitted(
+    problem: Problem, entrants: Entrant, substeps: Int[Array, ""], loose: Bool[Array, ""]
+) -> Entrant:
     """Each of a stack of entrants, at the looseness that suits it best.
 
     Those that are kept `loose` have paths near the readings, however poor their laws.

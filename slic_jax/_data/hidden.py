@@ -85,13 +85,15 @@ def initial_values(
     return [table[run] for run in data.kept]
 
 
-def packed_with(runs: Sequence[Run], starts: Sequence[Any], states: int) -> tuple[Record, Any]:
-    """A tight record, and each run's `starts` repeated along it."""
+def packed_with(
+    runs: Sequence[Run], starts: Sequence[Any], states: int, tight: bool
+) -> tuple[Record, Any]:
+    """The record, and each run's `starts` repeated along it."""
     xp, channels = namespace(runs, starts), runs[0].values.shape[1]
     beside = lambda run, own: xp.concatenate(
         [run.values, xp.tile(own, (len(run.values), 1))], axis=1
     )
     record = pack(
-        [run._replace(values=beside(run, own)) for run, own in zip(runs, starts)], states, True
+        [run._replace(values=beside(run, own)) for run, own in zip(runs, starts)], states, tight
     )
     return record._replace(values=record.values[:channels]), record.values[channels:]

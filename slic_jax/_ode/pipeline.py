@@ -121,6 +121,21 @@ def fit_record(record: Record, task: Task, order: int, method: str) -> Discovery
     return Discovery(_finding(form, _weak(form, task), repairs), form.scales)
 
 
+def _weak_law(
+    order: int, record: Record, task: Task, states: Array
+) -> Float[Array, "states terms"]:
+    # Padding repeats the nearest sample, as it does in any record.
+    inside, index = record.spans > 0, xp.arange(len(record.spans))
+    inside |= xp.roll(inside, 1)
+    nearest = xp.maximum(xp.maximum.accumulate(index * inside), inside.argmax())
+    values = xp.concatenate([states[:, nearest], record.values[len(states) :]])
+    whole = record._replace(values=values, weights=inside + 0 * record.weights)
+    return prepare(whole, order, False).form.fit(task).coefficients.T
+
+
+_WEAK_LAWS = {order: functools.partial(_weak_law, order) for order in (1, 2)}
+
+
 def fit_with_knowledge(
     data: Measurements,
     knowledge: Knowledge,
@@ -131,12 +146,17 @@ def fit_with_knowledge(
 ) -> Discovery:
     """By contest. A long record of all states is first fitted freely, which may be enough."""
     states, offer = len(data.names), precision.cast(offer)
-    record, initial = precision.cast(packed_with(data.runs, knowledge.initial, states))
+    record, initial = precision.cast(
+        packed_with(data.runs, knowledge.initial, states, is_short(data))
+    )
     fit = functools.partial(
         fit_by_contest, Dynamics(order), record, initial, task, offer, data.samples
     )
-    if knowledge.hidden or is_short(data):
+    if is_short(data) or (knowledge.hidden and task.basis.parameters):
         return Discovery(*fit())
+    if knowledge.hidden:
+        regress = jax.tree_util.Partial(_WEAK_LAWS[order], record, task)
+        return Discovery(*fit(None, regress if (offer.links >= 0).all() else None))
     free = fit_record(precision.cast(pack(data.runs, states)), task, order, "auto")
     broken = knowledge.binding | ~offer.admits(free.finding.fit.coefficients.T)
     return only_if(broken, lambda free: Discovery(*fit(free.finding)), free)

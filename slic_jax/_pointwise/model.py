@@ -101,14 +101,22 @@ class StateModel(Model):
             return precision.hand_back(_diffusion(*precision.cast((self, x))))
 
     def _estimate(
-        self, dynamics: Dynamics, hidden: tuple[str, ...], scales: Array, x: Any, t: Any, inputs: Any
+        self,
+        dynamics: Dynamics,
+        hidden: tuple[str, ...],
+        scales: Array,
+        x: Any,
+        t: Any,
+        inputs: Any,
     ) -> Estimate:
         measured = [name for name in self.names if name not in hidden]
         x = self._own_columns(x, t, needed=len(measured))
         data = read(x, t, None, self._own_inputs(inputs), None, may_hide=True)
         options = {len(measured): measured, len(self.names): self.names}
         if len(data.names) not in options:
-            raise ValueError(f"x must have a column for each of {', '.join(measured)}; it has {len(data.names)}.")
+            raise ValueError(
+                f"x must have a column for each of {', '.join(measured)}; it has {len(data.names)}."
+            )
         seen = tuple(options[len(data.names)])
         data = widened(data._replace(names=seen), self.names)
         unseen = (set(self.names) - set(seen)) | set(empty_columns(data))

@@ -1,10 +1,12 @@
 """Control flow that does no more work than the data needs, traced or not."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
 from .derivatives import opened, precise_rule
@@ -103,6 +105,15 @@ def pick(condition: Bool[ArrayLike, ""], chosen: State, otherwise: State) -> Sta
     if mode() is Mode.HOST:
         return chosen if condition else otherwise
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)
+
+
+def each(function: Callable[[Any], State], stack: Any) -> State:
+    """`lax.map`, or on the host a plain loop."""
+    if mode() is not Mode.HOST:
+        return jax.lax.map(function, stack)
+    members = range(len(jax.tree.leaves(stack)[0]))
+    found = [function(jax.tree.map(operator.itemgetter(i), stack)) for i in members]
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *found)
 
 
 def map_in_cache(function: Callable[..., Array], stacks: Sequence[Array], numbers: int) -> Array:
