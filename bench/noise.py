@@ -1,11 +1,12 @@
 """Systems that noise drives, and the coverage of intervals under each kind of noise.
 
-python bench/noise.py stochastic|coverage|maps [--draws N] [--first SEED]
+python bench/noise.py stochastic|diffusion|coverage|lacking|maps [--draws N] [--first SEED]
 
 Seeds under 100 were used while the method was designed.
 """
 
 import argparse
+import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -74,6 +75,54 @@ def stochastic() -> Iterator[Row]:
             )
 
 
+def diffusion() -> Iterator[Row]:
+    """Here a fit is exact only if its diffusion has the right terms too."""
+
+    def checked(model, products):
+        if np.flatnonzero(model.noise.squared).tolist() != products:
+            return dataclasses.replace(model, fit=model.fit.in_units(0))
+        return model
+
+    def growth(level, rng):
+        # With x = exp(z) the noise is additive, and Itô's rule takes g²/2 off the drift.
+        kicks = 0.3 * np.sqrt(0.02) * rng.standard_normal((200_000, 1))
+        x = np.exp(np.asarray(heun(_log_growth, 0.02, kicks))[::10])
+        return checked(slic.discover(noisy(rng, x, level), 0.2), [2])
+
+    def langevin(level, rng):
+        kicks = [0, 0.5] * (np.sqrt(0.01) * rng.standard_normal((100_000, 2)))
+        x = np.asarray(heun(_well, 0.01, kicks))[::10, 0]
+        return checked(slic.discover(noisy(rng, x, level), 0.1, order=2), [])
+
+    for level in (0, 0.05):
+        name, truth = f"{level:.0%} noise", [{"x": 1, "x**3": -1, "x_t": -0.5}]
+        yield f"Growth, {name}", [{"x": 1, "x**2": -1}], functools.partial(growth, level), 0.3
+        yield f"Langevin, {name}", truth, functools.partial(langevin, level), 0.5
+
+
+def _log_growth(z):
+    return [1 - jnp.exp(z) - 0.045]
+
+
+def _well(x, v):
+    return [v, x - x**3 - v / 2]
+
+
+def lacking() -> Iterator[Row]:
+    """The libraries lack a term, so no fit should be adequate."""
+
+    def fit(drift, truth, amplitude, step, samples, library, rng):
+        kicks = amplitude * np.sqrt(step / 10) * rng.standard_normal((10 * samples, len(truth)))
+        x = np.asarray(heun(drift, step / 10, kicks))[::10]
+        return slic.discover(noisy(rng, x, 0.05), step, library=slic.Polynomial(library))
+
+    for name, degree in [("Double well", 2), ("Oscillator", 2), ("Lorenz", 1)]:
+        drift, truth, amplitude, step, samples, _ = DRIVEN[name]
+        for way, size in [("driven", amplitude), ("not driven", 0)][: 1 + (len(truth) > 1)]:
+            own = functools.partial(fit, drift, truth, size, step, min(samples, 5000), degree)
+            yield f"{name}, {way}", [{}] * len(truth), own, 0
+
+
 def coverage() -> Iterator[Row]:
     t = np.linspace(0, 40, 2000)
     rates = lambda _, s: [s[0] - 0.5 * s[0] * s[1], 0.25 * s[0] * s[1] - 0.75 * s[1]]
@@ -104,7 +153,7 @@ def maps() -> Iterator[Row]:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (stochastic, coverage, maps)}
+    suites = {suite.__name__: suite for suite in (stochastic, diffusion, coverage, lacking, maps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--draws", type=int, default=25)

@@ -1,7 +1,7 @@
 """The entry points for batches and ensembles."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._checks import whole_number
 from .._data import arguments
-from .._data.layouts import split_runs
+from .._data.layouts import depth, split_runs
 from .._data.reading import read
 from .._model.model import Model
 from .._ode.discover import Replicates, discover
@@ -40,6 +40,27 @@ def _loop_pays(verb: Callable, xs: Any, options: dict[str, Any]) -> bool:
     return weak and plain and len(xs) >= _MANY and np.size(xs) <= _SMALL * len(xs)
 
 
+def _own_inputs(xs: Any, inputs: Any, verb: Callable) -> dict[str, Any]:
+    """The inputs that have an entry for each replicate, and that a single call could not take."""
+    if not isinstance(inputs, Mapping):
+        return {}
+    runs, several = split_runs(xs[0])
+    field = verb is discover_pde
+    shared_depth = np.ndim(xs[0]) if field else 1 + several
+    shared_lengths = np.shape(xs[0]) if field else (len(runs[0]), len(runs) * several)
+
+    def separate(value: Any) -> bool:
+        if not depth(value) or len(value) != len(xs) or arguments.is_table(value):
+            return False
+        column = not isinstance(value, list | tuple) and value.shape == (len(runs[0]), 1)
+        return (depth(value) > shared_depth and not column) or len(value) not in shared_lengths
+
+    stacked = lambda v: (
+        namespace(v).stack(v) if isinstance(v, list | tuple) and _stackable(v) else v
+    )
+    return {name: stacked(value) for name, value in inputs.items() if separate(value)}
+
+
 def discover_batch(
     xs: Any,
     t: Any = None,
@@ -59,14 +80,13 @@ def discover_batch(
             or any other, such as `discover_kernel`.
         chunk_size: How many replicates to hold at once. The default follows the memory available.
         progress: Show a bar in a terminal or notebook, once the work has taken two seconds.
-        **options: Passed to the verb.
+        **options: Passed to the verb. An input may have the replicates on its first axis.
 
     Returns:
         A batch equal to a loop of single calls. A replicate with unusable data has `ok=False` and
         NaN coefficients, and leaves the others untouched.
     """
     verb = using or (discover_pde if "grid" in options else discover)
-    fit = lambda x: verb(x, *(() if t is None else (t,)), **options)
     if isinstance(xs, list | tuple) and _stackable(xs):
         xs = namespace(xs).stack([arguments.numbers(x, "xs", complex_allowed=True) for x in xs])
     if (not isinstance(xs, list | tuple) and np.ndim(xs) < 2) or not len(xs):
@@ -75,21 +95,30 @@ def discover_batch(
         )
     if chunk_size is not None:
         whole_number(chunk_size, "chunk_size", 1)
+    own = _own_inputs(xs, options.get("inputs"), verb)
+
+    def fit(replicate: tuple) -> Model:
+        inputs = {"inputs": {**options["inputs"], **replicate[1]}} if own else {}
+        return verb(replicate[0], *(() if t is None else (t,)), **options | inputs)
+
     if namespace(xs, t, options) is not np:
-        return Batch(jax.vmap(fit)(xs))
+        return Batch(jax.vmap(fit)((xs, own)))
+
+    def taken(stack: Any, indices: np.ndarray, label: str) -> Any:
+        if isinstance(stack, list | tuple):
+            return [stack[i] for i in indices]
+        if isinstance(stack, jax.Array):
+            return stack[indices]
+        return arguments.numbers(stack[indices], label, complex_allowed=True)
 
     def source(indices: np.ndarray) -> Any:
-        if isinstance(xs, list | tuple):
-            return [xs[i] for i in indices]
-        return (
-            xs[indices]
-            if isinstance(xs, jax.Array)
-            else arguments.numbers(xs[indices], "xs", complex_allowed=True)
-        )
+        inputs = {name: taken(stack, indices, f"inputs[{name!r}]") for name, stack in own.items()}
+        return taken(xs, indices, "xs"), inputs
 
-    fit_stack = (lambda stack: fit(Replicates(stack))) if _loop_pays(verb, xs, options) else None
+    looped = _loop_pays(verb, xs, options) and not own
+    fit_stack = (lambda stack: fit((Replicates(stack[0]), {}))) if looped else None
     shape = len(xs), sum(map(np.size, jax.tree.leaves(xs[0])))
-    stackable = not isinstance(xs, list | tuple)
+    stackable = not any(isinstance(each, list | tuple) for each in (xs, *own.values()))
     return map_replicates(fit, source, shape, chunk_size, progress, fit_stack, stackable)
 
 

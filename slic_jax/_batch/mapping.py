@@ -16,7 +16,7 @@ from .._runtime.programs import carried_over, cores
 from .result import Batch
 
 Source = Callable[[np.ndarray], Any]
-"""Makes the replicates with the given indices, stacked on a first axis."""
+"""Makes the replicates with the given indices, as arrays or lists with those on a first axis."""
 Fitter = Callable[[Any], Model]
 Part = Model | ValueError
 """A stack of models in NumPy arrays, or the error that one replicate raised."""
@@ -74,6 +74,18 @@ def _members(model: Model, index: slice | None) -> Model:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[index], model)
 
 
+def _part(chunk: Any, index: Any) -> Any:
+    return jax.tree.map(lambda stack: stack[index], chunk, is_leaf=_is_list)
+
+
+def _length(chunk: Any) -> int:
+    return len(jax.tree.leaves(chunk, is_leaf=_is_list)[0])
+
+
+def _is_list(node: Any) -> bool:
+    return isinstance(node, list)
+
+
 def _alone(fit: Fitter, replicate: Any) -> Part:
     try:
         return _members(fit(replicate), None)
@@ -86,17 +98,19 @@ def _together(fit: Fitter, fit_stack: Fitter, length: int, chunk: Any) -> list[P
 
     Only such a call can mend everything, and say what is wrong.
     """
-    count = len(chunk)
+    count = _length(chunk)
     try:
-        stacked = _members(fit_stack(chunk[np.minimum(np.arange(length), count - 1)]), slice(count))
+        stacked = _members(
+            fit_stack(_part(chunk, np.minimum(np.arange(length), count - 1))), slice(count)
+        )
     except ValueError:
-        return [_alone(fit, replicate) for replicate in chunk]
+        return [_alone(fit, _part(chunk, i)) for i in range(count)]
     parts, start = [], 0
     for failed in [*np.flatnonzero(~stacked.ok.reshape(count, -1).all(axis=1)), count]:
         if start < failed:
             parts.append(_members(stacked, slice(start, failed)))
         if failed < count:
-            parts.append(_alone(fit, chunk[failed]))
+            parts.append(_alone(fit, _part(chunk, failed)))
         start = failed + 1
     return parts
 
@@ -116,15 +130,17 @@ def _in_threads(
     workers = max(min(4 * _HOST_MEMORY // (_WORKING_SET * size), cores()), 1)
     step = chunk_size or int(np.clip(_HOST_MEMORY // (8 * size), 1, 20 * _LOOP_LENGTH))
     if fit_stack is None:
-        length, task = 1, carried_over(lambda chunk: [_alone(fit, chunk[0])])
+        length, task = 1, carried_over(lambda chunk: [_alone(fit, _part(chunk, 0))])
     else:
         length = min(step, _LOOP_LENGTH)
         task = carried_over(functools.partial(_together, fit, fit_stack, length))
     with ThreadPoolExecutor(workers) as pool:
         for start in range(0, len(indices), step):
             held = source(indices[start : start + step])
-            held = held if isinstance(held, list) else np.asanyarray(held)
-            chunks = [held[i : i + length] for i in range(0, len(held), length)]
+            held = jax.tree.map(
+                lambda x: x if _is_list(x) else np.asanyarray(x), held, is_leaf=_is_list
+            )
+            chunks = [_part(held, slice(i, i + length)) for i in range(0, _length(held), length)]
             if not start:
                 # Threads that all began by compiling would each do the same work.
                 yield from task(chunks.pop(0))
@@ -145,7 +161,7 @@ def _on_devices(
     mesh = Mesh(np.array(devices), ("replicates",), axis_types=(AxisType.Auto,))
     sharding = NamedSharding(mesh, PartitionSpec("replicates"))
     widened = lambda chunk: chunk.astype(complex if chunk.dtype.kind == "c" else float)
-    fit_stack = lambda chunk: jax.vmap(fit)(jax.device_put(widened(chunk), sharding))
+    fit_stack = lambda chunk: jax.vmap(fit)(jax.device_put(jax.tree.map(widened, chunk), sharding))
     for start in range(0, len(indices), step):
         yield from _together(fit, fit_stack, step, source(indices[start : start + step]))
 

@@ -23,7 +23,7 @@ from .._select.prior import Prior, Task
 from .._select.result import Fit
 from .._select.search import BestSubset
 from .._terms.basis import Basis
-from .finish import finished
+from .finish import filter_for, polished
 from .fitting import problem_of
 from .offer import Offer, Plan
 from .trial import LOOSE, Entrant, Problem, refitted
@@ -109,7 +109,10 @@ def _estimated(
         levels = xp.stack([white, 1e-9 * white, 1e-9 * white, xp.maximum(process, slack)])
         best = best._replace(levels=xp.where(xp.isfinite(levels), levels, best.levels))
     start = Fit.blank(terms, states, parameters)
-    lineariser, end = finished(problem, best, task, start.replace(ok=~start.ok), samples >= SHORT)
+    end = without_derivative(
+        lambda: polished(problem, best, task, start.replace(ok=~start.ok), samples >= SHORT)
+    )
+    lineariser, _ = filter_for(problem, best, start)
     (model, learnt, _), _ = lineariser.linearise(end.state, end.levels)
     found = on_host(_smoothed(model, learnt.levels, end.state.path))
     return jax.tree.map(lambda each: xp.where(end.fit.ok, each, np.nan)[1 : samples + 1], found)

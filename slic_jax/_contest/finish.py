@@ -6,11 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._filter.lineariser import FilterLineariser, FilterState
 from .._filter.noise import Kind, Learnt
-from .._fit.gradient import at_fixed_point
 from .._fit.loop import Outcome, Start, settle
 from .._noise.adequacy import NEGLIGIBLE
 from .._numerics.arrays import divide, root
@@ -90,25 +89,29 @@ def _setting(problem: Problem, entrant: Entrant) -> tuple:
     return jax.lax.stop_gradient((taken, limits, restraint(model, limits.shape[1]), freedom))
 
 
-def finished(
-    problem: Problem, entrant: Entrant, task: Task, start: Fit, learns: bool
-) -> tuple[FilterLineariser, Outcome]:
-    """Unless it `learns` the noise anew, that of the `entrant` stands."""
+def filter_for(problem: Problem, entrant: Entrant, start: Fit) -> tuple[FilterLineariser, Law]:
     taken, limits, held, freedom = on_host(_setting(problem, entrant))
     readings, offer = problem.readings._replace(units=entrant.units), problem.offer
     units = on_host(problem).rate_units(entrant.units)
     directions, terms = (each[taken] for each in offer.channels)
-    settled = Settled(
+    settled: Any = Settled(
         problem.basis, Channels(directions / units, terms), directions, offer.fixed, units[:, None],
         limits, held, freedom, start,
     )  # fmt: skip
-    law, path = Law(entrant.values[taken][None], entrant.parameters), entrant.path
-    fit, noise = settled.fit_of(law, start), Learnt.guessed(entrant.levels, len(path))
+    return FilterLineariser(readings, settled, None), Law(
+        entrant.values[taken][None], entrant.parameters
+    )
+
+
+def polished(
+    problem: Problem, entrant: Entrant, task: Task, start: Fit, learns: ArrayLike
+) -> Outcome:
+    """Unless it `learns` the noise anew, that of the `entrant` stands. It has no derivatives."""
+    (frozen, law), path = filter_for(problem, entrant, start), entrant.path
+    fit, noise = frozen.candidates.fit_of(law, start), Learnt.guessed(entrant.levels, len(path))
     state = FilterState(path, 0 * path, law, noise, entrant.substeps, (path, law), fit, noise.gain)
-    lineariser = FilterLineariser(readings, settled, xp.full(Kind.COLOURED, learns))  # pyright: ignore
+    lineariser = dataclasses.replace(frozen, learnt=xp.full(Kind.COLOURED, learns))
     end = settle(lineariser, task, Start(state, fit, problem.judgement, falls_back=False))
-    frozen = dataclasses.replace(lineariser, learnt=None)
-    fit = at_fixed_point(end.fit, frozen, task, end.state, end.levels)
-    inexact = NEGLIGIBLE * xp.abs(end.fit.coefficients) * (fit.standard_errors > 0)
-    fit = fit.replace(standard_errors=xp.maximum(fit.standard_errors, inexact))
-    return frozen, end._replace(fit=fit.failing_unless(xp.isfinite(entrant.score)))
+    inexact = NEGLIGIBLE * xp.abs(end.fit.coefficients) * (end.fit.standard_errors > 0)
+    fit = end.fit.replace(standard_errors=xp.maximum(end.fit.standard_errors, inexact))
+    return end._replace(fit=fit.failing_unless(xp.isfinite(entrant.score)))

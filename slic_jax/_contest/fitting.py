@@ -7,23 +7,29 @@ from jaxtyping import Array, Float
 from .._data.mending import Repairs, mend
 from .._data.record import Record
 from .._filter.fitting import SHORT, Finding, first_guesses, repairs_of, reported
+from .._filter.noise import Kind
 from .._filter.readings import Dynamics, Readings
+from .._fit.gradient import at_fixed_point
+from .._fit.loop import Outcome
 from .._numerics.arrays import divide, magnitude
 from .._runtime.derivatives import without_derivative
+from .._runtime.loops import only_if, pick
 from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
 from .._select.prior import Task
 from .._select.result import Fit
 from .._terms.right_side import Path
-from .finish import finished
+from .finish import filter_for, polished
 from .offer import Offer
 from .search import Regress, contest
-from .trial import Problem
+from .trial import Entrant, Problem
 
 # In fewer samples than this a spike cannot be told from a quick start.
 _FEWEST_FOR_SPIKES = 30
 # No step longer than this many radians is taken.
 _LONGEST_STEP = 8.0
+# A simulation that misses more than this share of the variance is no account of the record.
+_MOST_MISSED = 0.2
 
 
 @program
@@ -61,7 +67,11 @@ def problem_of(
     mended, repairs = mend(seen, samples >= _FEWEST_FOR_SPIKES)
     readings, path, judgement = _readings(dynamics, record, mended, initial, offer)
     bounds = xp.array(task.basis.bounds, record.steps.dtype).reshape(-1, 2)
-    return Problem(readings, judgement, task.basis, offer, bounds), path, on_host(repairs)
+    return (
+        Problem(readings, judgement, task.basis, offer, bounds, xp.asarray(False)),
+        path,
+        on_host(repairs),
+    )
 
 
 @staged(static=("samples",))
@@ -83,21 +93,38 @@ def fit_by_contest(
         judgement = problem.judgement._replace(joins=earlier.joins, causal=(driven > 0).any())
         problem = problem._replace(judgement=judgement)
 
-    def played() -> tuple:
-        pool = contest(problem, path, law, regress)
-        return pool.best, *pool.rivals(on_host(problem))
+    blank = Fit.blank(terms, states, problem.bounds[:, 0]).with_room_for_stretches()
+    unknown = {name: getattr(blank, name) + np.nan for name in ("path", "unexplained", "residual")}
+    blank = blank.replace(ok=~blank.ok, rows=on_host(problem).counts.sum(), **unknown)
 
-    best, rivals, runner_up = without_derivative(played)
-    start = Fit.blank(terms, states, best.parameters).with_room_for_stretches()
-    start = start.replace(
-        ok=~start.ok, rivals=rivals, runner_up=runner_up, path=start.path + np.nan,
-        unexplained=start.unexplained + np.nan, residual=start.residual + np.nan,
-    )  # fmt: skip
-    lineariser, end = finished(problem, best, task, start, samples >= SHORT)
+    def played(steady: Array) -> tuple[Entrant, Outcome]:
+        own = problem._replace(steady=steady)
+        pool = contest(own, path, law, regress)
+        rivals, runner_up = pool.rivals(on_host(own))
+        start = blank.replace(rivals=rivals, runner_up=runner_up)
+        return pool.best, polished(own, pool.best, task, start, ~steady & (samples >= SHORT))
+
+    def steadied(first: tuple[Entrant, Outcome]) -> tuple[Entrant, Outcome]:
+        """Forecasts of one step say little of a hidden state, if the law is not right."""
+        best, end = played(xp.asarray(True))
+        sound = (
+            end.fit.ok & (best.levels[Kind.WHITE] < _MOST_MISSED * problem.readings.spread).all()
+        )
+        return pick(sound, (best, end), first)
+
+    def searched() -> tuple[Entrant, Outcome]:
+        first = played(xp.asarray(False))
+        if not offer.plan.hidden or samples < SHORT:
+            return first
+        return only_if(~first[1].fit.adequate.all() & (first[0].looseness > 0), steadied, first)
+
+    best, end = without_derivative(searched)
+    lineariser, _ = filter_for(problem, best, end.fit)
+    fit = at_fixed_point(end.fit, lineariser, task, end.state, end.levels)
     readings, linked = lineariser.readings, on_host(end.levels.linked)
     repairs = on_host(repairs_of(readings, end.levels, repairs._replace(filled=0 * repairs.filled)))
     found = Finding(
-        end.fit.replace(rows=on_host(problem).counts.sum()), repairs,
+        fit.replace(rows=blank.rows), repairs,
         reported(end.state.noise, readings), on_host(end.levels.joins),
     )  # fmt: skip
     sizes = xp.abs(on_host(end.state.path) * linked).max(axis=1)

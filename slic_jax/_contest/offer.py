@@ -17,7 +17,7 @@ from .._terms.basis import Basis
 from .._terms.expression import Symbol
 from .constraints import at_zero, balanced, transfers
 
-_MOST_LINKS = 12
+_MOST_LINKS = 8
 
 
 class Channels(NamedTuple):
@@ -56,6 +56,9 @@ class Offer(NamedTuple):
     """The ways to give each hidden state a scale: a channel through which it acts with the
     coefficient one, or −1 if it needs none.
     """
+
+    def moved_by(self, chosen: Bool[Array, " channels"]) -> Bool[Array, " states"]:
+        return (chosen[:, None] & (self.channels.directions != 0)).any(axis=0)
 
     def admits(self, table: Float[Array, "states terms"]) -> Bool[Array, ""]:
         """Whether these coefficients have lawful signs, where no channel is shared."""
@@ -131,7 +134,7 @@ def _links(
         symbol = Symbol(basis.scope.variables[state])
         linear = np.array([(symbol, 1) in term.product.factors for term in basis.terms])
         acting = holding[channels.terms] & (moved & seen).any(axis=1)
-        plain = acting & (linear & (basis.degrees <= 2))[channels.terms]
+        plain = acting & (linear & (basis.degrees <= 3))[channels.terms]
         found = np.flatnonzero(plain if plain.any() else acting)
         if fixed[seen][:, basis.holds[state]].any():
             found = np.array([-1])

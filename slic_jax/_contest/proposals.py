@@ -12,7 +12,7 @@ from .._select.least_squares import Factor, Subset, tolerance
 from .._select.moves import descend
 from .._select.score import Rules, Score
 from .._select.search import eliminate
-from .trial import LOOSE, Entrant, Problem, restraint
+from .trial import LOOSE, STEADY_SHARE, Entrant, Problem, restraint
 
 # Past this many channels only the most promising are searched.
 _WIDEST = 96
@@ -69,7 +69,13 @@ def proposed(
     whole = lambda own, last: jnp.pad(own, (0, len(parent.parameters)), constant_values=last)
     allowed = whole((offer.low < offer.high) & ~_settled_by_links(problem, parent), True)
     rules = Rules(
-        allowed, whole(offer.required & ~parent.links, True), whole(problem.odds(parent), 0)
+        allowed,
+        whole(offer.required & ~parent.links, True),
+        whole(
+            problem.odds(parent)
+            + problem.steady * STEADY_SHARE * rows / (1 + jnp.sum(parent.support)),
+            0,
+        ),
     )
     support, linear = rules.enforce(whole(parent.support, True)), factor.problems[0]
     low, high = whole(offer.low, -jnp.inf), whole(offer.high, jnp.inf)

@@ -63,6 +63,15 @@ def starts(problem: Problem, path: Array, law: tuple[Array, Array] | None, count
             values = values.at[channel].add(linked * factor / own_factor)
             support = support.at[channel].max(linked)
             links = links.at[channel].max(linked & ~pinned)
+        # Where no law is right, the linear one is the surest to simulate.
+        linear = jnp.asarray(problem.basis.degrees <= 1)[offer.channels.terms] & (
+            offer.low < offer.high
+        )
+        support |= (
+            problem.steady
+            & linear
+            & ~jnp.any(offer.moved_by(links) & (offer.channels.directions != 0), axis=1)
+        )
         variances = _NOISE * readings.spread
         signs = jnp.where(offer.high > 0, 1, -1)
         return Entrant(
@@ -84,7 +93,7 @@ def nearest(problem: Problem, entrant: Entrant, table: Array, parameters: Array)
     """With as much of this law as the constraints allow. An equation that has a link keeps to it."""
     offer, (directions, terms) = problem.offer, problem.offer.channels
     own = jnp.nan_to_num(table - offer.fixed).T[terms]
-    linked = jnp.any(entrant.links[:, None] & (directions != 0), axis=0)
+    linked = offer.moved_by(entrant.links)
     values = divide(jnp.sum(own * directions, axis=1), jnp.sum(directions**2, axis=1))
     whole = jnp.all(((own != 0) & ~linked) | (directions == 0), axis=1)
     values = jnp.where(

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from .._filter.fitting import SHORT
 from .._filter.lineariser import Whitened, moved, whitened
 from .._filter.noise import Kind, Learnt, Linearised
 from .._filter.readings import Readings
@@ -30,7 +31,7 @@ from .offer import Channels, Offer
 
 # The share of the way from an entrant's own looseness to the least, in logarithms, at each step.
 # The first step moves only the states, and the last few take the equations as exact.
-_TIGHTENING, _LEAST_LOOSENESS, _EXACT_STEPS = np.array([0, 0, 0, 0.25, 0.5, 0.75, 1]), 0.003, 3
+_TIGHTENING, _LEAST_LOOSENESS, _EXACT_STEPS = np.array([0, 0, 0, 0.25, 0.5, 0.75, 1]), 0.003, 4
 LOOSE = 100.0
 """A looseness at which the states follow the readings, whatever the law."""
 # No step should change a rate by much more than this many times its size.
@@ -39,8 +40,10 @@ _REACH = 3.0
 _SHARED_READINGS = 6.0
 # A term costs this share of its prior odds, and an Occam factor that grows with the information in
 # these units, of which fewer readings than these pay a part. All five were set on the short records of the benchmark and on measured ones.
-_ODDS_SHARE, _INFORMATION_SCALE, _FEW_READINGS = 0.5, 20.0, 20
+_ODDS_SHARE, _INFORMATION_SCALE, _FEW_READINGS = 0.6, 20.0, 20
 _PROCESS_CHARGE, _CONSTANT_CHARGE = 8.0, 4.0
+# The share of SLIC's charge that is added where no law is right. Set on the tanks' training record.
+STEADY_SHARE = 0.5
 _SIDE_BY_SIDE = 1024
 
 
@@ -70,6 +73,8 @@ class Problem(NamedTuple):
     basis: Basis
     offer: Offer
     bounds: Float[Array, "parameters 2"]
+    steady: Bool[Array, ""]
+    """Whether no law is right, so that each is judged by its simulation, and pays more for its terms."""
 
     @property
     def counts(self) -> Float[Array, " states"]:
@@ -110,7 +115,10 @@ class Problem(NamedTuple):
         (unknowns, used), count = self.unknowns(entrant), jnp.sum(self.counts)
         dispersion = count / jnp.maximum(count - unknowns, 1e-3)
         constants = _CONSTANT_CHARGE * jnp.sum(used)
-        return self.odds(entrant, dispersion) @ entrant.support + dispersion * constants
+        criterions = self.steady * count * jnp.log1p(unknowns.astype(count.dtype)) * STEADY_SHARE
+        return (
+            self.odds(entrant, dispersion) @ entrant.support + dispersion * constants + criterions
+        )
 
     def whitened(
         self, entrant: Entrant, taken: Int[Array, " k"], substeps: Array
@@ -200,7 +208,7 @@ def _variances(problem: Problem, before: Array, squares: Array) -> tuple[Array, 
 def _loosened(problem: Problem, entrant: Entrant, variances: Array, looseness: Array) -> Entrant:
     readings = problem.readings
     # A hidden state is whatever makes the equation of its link exact.
-    linked = jnp.any(entrant.links[:, None] & (problem.offer.channels.directions != 0), axis=0)
+    linked = problem.offer.moved_by(entrant.links)
     share = jnp.maximum(looseness * ~linked / readings.frequency, 2.0**-14)
     process = share * variances * readings.frequency ** (2 * readings.dynamics.order)
     levels = jnp.stack([variances, *[1e-9 * variances] * 2, process])
@@ -224,6 +232,9 @@ def _trial(problem: Problem, entrant: Entrant, substeps: Array, loose: Array) ->
     entrant = entrant._replace(support=support, values=support * entrant.values)
     limits, count = problem.limits(entrant, taken), jnp.sum(counts)
 
+    # A short record cannot tell a hidden state from noise that drives the others.
+    exact = problem.steady | (bool(problem.offer.plan.hidden) & (count < SHORT))
+
     def step(carry: tuple, given: tuple) -> tuple[tuple, None]:
         (now, best, spread_charge), (looseness, first) = carry, given
         now = _loosened(problem, now, now.levels[Kind.WHITE], looseness)
@@ -239,11 +250,10 @@ def _trial(problem: Problem, entrant: Entrant, substeps: Array, loose: Array) ->
         score += problem.charge(now) + _PROCESS_CHARGE * (looseness > 0)
         scored = now._replace(levels=scale * now.levels, score=score, substeps=model.step.substeps)
         # Only a path that has stopped moving shows how well an exact law fits.
-        best = pick(
-            ~first & (score < best.score) & (looseness >= 0) & ((looseness > 0) | ~loose),
-            scored,
-            best,
+        counted = ~first & jnp.where(
+            loose, looseness > 0, (looseness == 0) | (looseness > 0) & ~exact
         )
+        best = pick(counted & (score < best.score), scored, best)
 
         values = jnp.append(now.values[taken], now.parameters)
         held = restraint(model, len(values)) * root(scale)

@@ -20,7 +20,7 @@ from .._runtime.loops import only_if, pick
 from .._runtime.modes import on_host, xp
 from .._runtime.programs import program
 from .._select.regression import Reduced, Rows, Selection
-from .._select.result import Fault, Fit
+from .._select.result import Fit
 from .._select.shortlist import Candidates, Columns, Law
 from .diffusion import driven, reshaped
 from .noise import Kind, Learnt, Linearised, learn
@@ -220,12 +220,8 @@ class FilterLineariser(AbstractLineariser):
         support = xp.concatenate([(state.law.coefficients != 0).ravel(), free])
         fit = self.candidates.rivalled(report.fit, state.before[1], white.columns, selection)
         fit = self.candidates.stretched(fit, state.before[1], white.columns)
-        complete, unrelated, white = on_host(
+        explained, faults, white = on_host(
             explained_by_noise(model, noise, white[:2], state.path, support)
         )
-        explained = complete & unrelated
-        faults = xp.select(
-            [~complete, ~unrelated], [Fault.MISSING_TERM, Fault.CORRELATED], Fault.UNSETTLED
-        )
-        fit = fit.replace(adequate=fit.adequate & explained, faults=faults.astype(np.int32))
+        fit = fit.replace(adequate=fit.adequate & explained, faults=faults)
         return report._replace(fit=fit, systematic=~explained, strained=~white)

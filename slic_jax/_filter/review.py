@@ -12,6 +12,7 @@ from .._numerics.arrays import divide, root, shifts, total
 from .._numerics.kalman import Estimates, Gains
 from .._runtime.programs import program
 from .._select.least_squares import Factor, Subset
+from .._select.result import Fault
 from .._select.shortlist import Columns
 from .noise import Kind, Learnt, Linearised
 
@@ -25,6 +26,9 @@ _RIDGE = 3e-3
 # Smooth functions of the variables explain most of a missing term, but of true process noise only
 # what the filter's own linearisation leaves, under this share. Set on the stochastic suite.
 _LINEARISATION = 0.005
+# Innovations that stay correlated by this much over a stretch of so many samples, and that the
+# variables do not account for, follow a state of their own.
+_OWN_COURSE, _STRETCH = 0.3, 6
 
 
 class Judgement(NamedTuple):
@@ -105,8 +109,9 @@ def explained_by_noise(
     whitened: tuple[Gains, Columns],
     path: Array,
     support: Bool[Array, " columns"],
-) -> tuple[Bool[Array, " states"], Bool[Array, " states"], Bool[Array, ""]]:
-    """Whether each equation's innovations are unrelated to the states, and to each other.
+) -> tuple[Bool[Array, " states"], Int[Array, " states"], Bool[Array, ""]]:
+    """Whether each equation's innovations are unrelated to the states and to each other, and the
+    `Fault` if they are not.
 
     A missing term can look like noise in time, but unlike noise it is a function of the states.
     Also gives whether a richer model of the noise could have nothing to gain.
@@ -131,4 +136,11 @@ def explained_by_noise(
     # The levels have a floor, and a residual far below that is only a solver's error.
     negligible = jnp.sum(white**2, axis=1) < jnp.sum(model.exact, axis=0) / 4
     plain = (negligible | white_at_every_scale(white)).all()
-    return negligible | no_function, negligible | serially_unrelated(white), plain
+    complete, unrelated = negligible | no_function, negligible | serially_unrelated(white)
+    power = jnp.sum(white**2, axis=1)
+    by_past = divide(jnp.sum(sum(shifts(white, range(_STRETCH))) ** 2, axis=1), _STRETCH * power)
+    by_past, by_variables = (by_past - 1) / (_STRETCH - 1), divide(rss[0] - rss[1:], power)
+    alive = ~unrelated & (by_past > jnp.maximum(_OWN_COURSE, 2 * by_variables))
+    faults = [Fault.HIDDEN_STATE, Fault.MISSING_TERM, Fault.CORRELATED]
+    fault = jnp.select([alive, ~complete, ~unrelated], faults, Fault.UNSETTLED)
+    return complete & unrelated, fault.astype(jnp.int32), plain

@@ -137,7 +137,6 @@ def discover(
             f"x is too short for method={method!r}: it has {data.samples} samples, and the least "
             f'is {LEAST_SAMPLES}. Use method="auto".'
         )
-    data = data._replace(remarks=(*data.remarks, *knowledge.contradictions(data)))
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)
     basis, prior = basis_and_prior(
         library, data.scope(order), list(zip(data.names, equations)), require, forbid, fix, known,
@@ -148,6 +147,8 @@ def discover(
     )
     _require_room(data, len(basis.terms), joint=default)
     states, offer = len(data.names), knowledge.offer(data, basis, prior, order) if default else None
+    remarks = *data.remarks, *knowledge.contradictions(data), *knowledge.scales(data, offer)
+    data = data._replace(remarks=remarks)
     given = data.runs, knowledge.initial, points, criterion, search, basis.captured()
     with precision_for(given) as precision:
         task = Task(basis.anonymous, precision.cast(prior), criterion, search)

@@ -82,6 +82,18 @@ class Knowledge(NamedTuple):
         hidden = [data.names.index(name) for name in self.hidden]
         return Offer.of(basis, prior, hidden, self.laws, signed if self.nonnegative else None)
 
+    def scales(self, data: Measurements, offer: Offer | None) -> Iterator[str]:
+        """What the data cannot fix of each hidden state."""
+        for name, links in zip(self.hidden, () if offer is None else offer.links.T):
+            pinned = namespace(self.initial) is not np or any(
+                abs(start[data.names.index(name)]) > 0 for start in self.initial
+            )
+            if links[0] >= 0 and not pinned:
+                yield (
+                    f"The data cannot fix the scale of {name}, which is set so that one term has the "
+                    "coefficient 1. Adding measured terms to it would give other forms of this law."
+                )
+
     def contradictions(self, data: Measurements) -> Iterator[str]:
         """By the readings alone, since a fit that is held to false knowledge overstates the noise."""
         if not (self.binding or self.nonnegative) or namespace(data.runs, self.initial) is not np:

@@ -100,15 +100,10 @@ class StateModel(Model):
         with precision_for(self, x) as precision:
             return precision.hand_back(_diffusion(*precision.cast((self, x))))
 
-    def _estimate(
-        self,
-        dynamics: Dynamics,
-        hidden: tuple[str, ...],
-        scales: Array,
-        x: Any,
-        t: Any,
-        inputs: Any,
-    ) -> Estimate:
+    def _record(
+        self, hidden: tuple[str, ...], x: Any, t: Any, inputs: Any
+    ) -> tuple[Measurements, tuple[int, ...]]:
+        """Other data with a column for each state, and the places of those that it lacks."""
         measured = [name for name in self.names if name not in hidden]
         x = self._own_columns(x, t, needed=len(measured))
         data = read(x, t, None, self._own_inputs(inputs), None, may_hide=True)
@@ -120,7 +115,12 @@ class StateModel(Model):
         seen = tuple(options[len(data.names)])
         data = widened(data._replace(names=seen), self.names)
         unseen = (set(self.names) - set(seen)) | set(empty_columns(data))
-        places = tuple(i for i, name in enumerate(self.names) if name in unseen)
+        return data, tuple(i for i, name in enumerate(self.names) if name in unseen)
+
+    def _estimate(
+        self, dynamics: Dynamics, hidden: tuple[str, ...], scales: Array, x: Any, *rest: Any
+    ) -> Estimate:
+        data, places = self._record(hidden, x, *rest)
         given = self.fit.parameters, self.noise, self.joins, scales
         with precision_for(self, data.runs, self.basis.captured()) as precision:
             table = self.coefficients.T

@@ -23,6 +23,7 @@ class Fault(enum.IntEnum):
     MISSING_TERM = 1
     CORRELATED = 2
     UNSETTLED = 3
+    HIDDEN_STATE = 4
 
 
 class RunnerUp(NamedTuple):
