@@ -39,10 +39,10 @@ def test_noise_that_grows_with_the_state_is_a_sparse_law(growth, tmp_path):
 
 def test_random_paths_have_the_moments_of_itos_equation(growth):
     model, t = growth[0], np.linspace(0, 60, 61)
-    (a, b, _), g = model.coefficients.ravel(), model.diffusion(1.0)[0]
+    (a, b, _), g = np.ravel(model.coefficients), float(model.diffusion(1.0)[0])
     paths = model.simulate(np.ones((400, 1)), t, key=jax.random.key(0))
     assert paths.ok.all() and np.unique(paths.states[:, -1]).size == 400
-    late = paths.states[:, 10:]
+    late = np.asarray(paths.states[:, 10:])
     assert late.mean() == pytest.approx(-a / b, rel=0.01)
     assert late.var() == pytest.approx((a / b * g) ** 2 / (-2 * b - g**2), rel=0.07)
     with pytest.raises(TypeError, match="one JAX key"):
@@ -51,7 +51,7 @@ def test_random_paths_have_the_moments_of_itos_equation(growth):
 
 def test_estimates_beat_the_readings_and_know_their_errors(growth):
     model, x, truth = growth
-    found = model.estimate(x, STEP)
+    found = jax.tree.map(np.asarray, model.estimate(x, STEP))
     misses = found.states[:, 0] - truth
     assert misses.std() < 0.047 and np.std(misses / found.errors[:, 0]) == pytest.approx(
         1, abs=0.15

@@ -162,4 +162,6 @@ def test_pinenes_textbook_network_has_the_published_optimum(datasets):
     rates = {f"k{i}": (0, 1) for i in range(1, 6)}
     start = dict(zip(network, x[0]))
     model = slic.discover(x, t, names=list(network), known=network, parameters=rates, initial=start)
-    assert np.sum((model.simulate(x[0], t).states - x) ** 2) == pytest.approx(19.872, abs=0.01)
+    assert np.sum((x - np.asarray(model.simulate(x[0], t).states)) ** 2) == pytest.approx(
+        19.872, abs=0.01
+    )

@@ -14,6 +14,7 @@ from .._filter.noise import Kind, Linearised
 from .._filter.readings import Dynamics
 from .._noise.levels import Noise
 from .._numerics.arrays import root
+from .._numerics.lapack import lower_inverse, triangularise
 from .._runtime.derivatives import without_derivative
 from .._runtime.modes import on_host, xp
 from .._runtime.precision import Precision
@@ -25,7 +26,7 @@ from .._select.search import BestSubset
 from .._terms.basis import Basis
 from .finish import filter_for, polished
 from .fitting import problem_of
-from .offer import Offer, Plan
+from .offer import Channels, Offer, Plan, most_terms
 from .trial import LOOSE, Entrant, Problem, refitted
 
 # Where a hidden state starts, in its size in the record that the law was fitted to.
@@ -37,7 +38,7 @@ class Estimate(NamedTuple):
 
     states: Float[Array, "time variables"]
     errors: Float[Array, "time variables"]
-    """One standard deviation, given the law."""
+    """One standard deviation. It allows for the errors of the law's coefficients."""
     residuals: Float[Array, "time names"]
     """Each reading less its forecast from earlier ones, in standard deviations. NaN for none."""
 
@@ -83,12 +84,36 @@ def _smoothed(model: Linearised, levels: Array, path: Array) -> Estimate:
     )
 
 
+@program
+def _through_the_law(
+    problem: Problem, entrant: Entrant, errors: Float[Array, "states terms"], constants: Array
+) -> Float[Array, "n size"]:
+    """The states' errors that come from the law's. This record shows how those are correlated."""
+    problem, entrant, errors, constants = jax.lax.stop_gradient(
+        (problem, entrant, errors, constants)
+    )
+    taken = jnp.argsort(~(errors.ravel() > 0))[: most_terms(len(errors))]
+    states, terms = jnp.divmod(taken, errors.shape[1])
+    channels = Channels(jnp.eye(len(errors), dtype=errors.dtype)[states], terms)
+    problem = problem._replace(offer=problem.offer._replace(channels=channels))
+    entrant = entrant._replace(values=jnp.zeros(len(taken), errors.dtype))
+    model, white = problem.whitened(entrant, jnp.arange(len(taken)), entrant.substeps)
+    sizes = jnp.nan_to_num(jnp.append(errors.ravel()[taken], constants), posinf=0)
+    columns, space = sizes[:, None] * white.columns.white, model.state_space(entrant.levels)
+    response = lambda push: space.estimates(white.gains, 0 * model.residuals, push.T).smoothed
+    responses = jax.vmap(response, 1)(model.step.effects[:, : len(sizes)] * sizes[:, None])
+    stacked = jnp.concatenate([columns, jnp.eye(len(sizes), dtype=sizes.dtype)], axis=1)
+    moves = jnp.tensordot(lower_inverse(triangularise(stacked)), responses, 1)
+    return root(jnp.sum(moves**2, axis=0)) * entrant.units[: len(entrant.path)]
+
+
 @staged(static=("samples",))
 def _estimated(
     dynamics: Dynamics, record: Record, initial: Array, task: Task, offer: Offer, samples: int,
-    given: tuple[Array, Noise, Array, Array],
+    given: tuple[Fit, Noise, Array, Array],
 ) -> Estimate:  # fmt: skip
-    parameters, noise, joins, scales = given
+    fit, noise, joins, scales = given
+    parameters = fit.parameters
     problem, path, _ = problem_of(dynamics, record, initial, task, offer, samples)
     judgement = problem.judgement._replace(joins=joins, causal=(noise.process > 0).any())
     problem = problem._replace(judgement=judgement, bounds=xp.stack([parameters] * 2, axis=1))
@@ -115,6 +140,10 @@ def _estimated(
     lineariser, _ = filter_for(problem, best, start)
     (model, learnt, _), _ = lineariser.linearise(end.state, end.levels)
     found = on_host(_smoothed(model, learnt.levels, end.state.path))
+    last = best._replace(path=end.state.path, levels=learnt.levels)
+    own = problem._replace(judgement=end.levels)
+    carried = on_host(_through_the_law(own, last, fit.standard_errors.T, fit.parameter_errors))
+    found = found._replace(errors=xp.hypot(found.errors, carried))
     return jax.tree.map(lambda each: xp.where(end.fit.ok, each, np.nan)[1 : samples + 1], found)
 
 
@@ -123,11 +152,11 @@ def estimated(
     run: Run,
     hidden: tuple[int, ...],
     basis: Basis,
-    table: Float[Array, "states terms"],
     given: tuple[Any, ...],
     precision: Precision,
 ) -> Estimate:
-    """`given` holds the constants, the noise, the joins and the size of each state."""
+    """`given` holds the fit, the noise, the joins and the size of each state."""
+    table = given[0].coefficients.T
     none, states = np.zeros(table.shape, bool), len(table)
     prior = Prior(none, none, np.zeros(table.shape), basis.degrees)
     offer = Offer.of(basis, prior)

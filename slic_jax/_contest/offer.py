@@ -20,6 +20,10 @@ from .constraints import at_zero, balanced, transfers
 _MOST_LINKS = 8
 
 
+def most_terms(states: int) -> int:
+    return 4 * states + 6
+
+
 class Channels(NamedTuple):
     """A channel is a term with the direction in which it moves the states."""
 
@@ -112,7 +116,7 @@ class Offer(NamedTuple):
             [values, np.zeros_like(values, shape=(1, *values.shape[1:]))]
         )
         channels = Channels(listed(ways[way]), listed(term.astype(np.int32)))
-        most = min(len(way) + 1, 4 * states + 6 + needed.sum())
+        most = min(len(way) + 1, most_terms(states) + needed.sum())
         alike = signed is not None or laws.any() or (basis.parameters and from_formulas.any())
         return Offer(
             Plan(int(most), tuple(hidden), bool(alike)), channels,

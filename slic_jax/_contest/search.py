@@ -85,12 +85,18 @@ class Pool(NamedTuple):
         moved = (self.entrants.support[:, None] & (directions.T != 0)).astype(fixed.dtype)
         tables = (moved @ (terms[:, None] == index).astype(fixed.dtype) > 0) | (fixed != 0)
         dropped, added = tables[0] & ~tables, tables & ~tables[0]
-        fewer, more = (each.sum(axis=2, keepdims=True) for each in (dropped, added))
-        where = lambda flags: xp.where(flags, rises[:, None, None], np.inf)
-        toggles = where((dropped | added) & (fewer + more == 1))
-        swaps = where(dropped & (fewer == 1) & (more == 1))
+        support = self.entrants.support
+        changes = support[0] & ~support, support & ~support[0]
+        fewer, more = (each.sum(axis=1)[:, None, None] for each in changes)
+        # A swap is within an equation. Any other change of two or more channels is distant.
+        toggled = (dropped | added) & (fewer + more == 1)
+        swapped = dropped & (fewer == 1) & (more == 1) & added.any(axis=2, keepdims=True)
+        toggles, swaps = (
+            xp.where(each, rises[:, None, None], np.inf) for each in (toggled, swapped)
+        )
         substitutes = xp.take_along_axis(added.argmax(axis=2).T, swaps.argmin(axis=0), axis=1)
-        distant = xp.where((xp.maximum(fewer, more) > 1).any(axis=(1, 2)), rises, np.inf)
+        near = (toggled | swapped).any(axis=(1, 2)) | ~(dropped | added).any(axis=(1, 2))
+        distant = xp.where(near, np.inf, rises)
         rivals = Rivals(toggles.min(axis=0).T, swaps.min(axis=0).T, substitutes.astype(np.int32).T)
         return rivals, RunnerUp(tables[distant.argmin()].T, distant.min())
 

@@ -121,12 +121,10 @@ class StateModel(Model):
         self, dynamics: Dynamics, hidden: tuple[str, ...], scales: Array, x: Any, *rest: Any
     ) -> Estimate:
         data, places = self._record(hidden, x, *rest)
-        given = self.fit.parameters, self.noise, self.joins, scales
+        given = self.fit, self.noise, self.joins, scales
         with precision_for(self, data.runs, self.basis.captured()) as precision:
-            table = self.coefficients.T
             found = [
-                estimated(dynamics, run, places, self.basis, table, given, precision)
-                for run in data.runs
+                estimated(dynamics, run, places, self.basis, given, precision) for run in data.runs
             ]
             if not split_runs(x)[1]:
                 return precision.hand_back(found[0])
