@@ -171,7 +171,9 @@ def main() -> None:
     parser.add_argument("--records", type=int, default=1000)
     parser.add_argument("--first", type=int, default=2000)
     parser.add_argument("--states", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--verbose", action="store_true", help="print each confidently wrong fit")
+    parser.add_argument(
+        "--verbose", action="store_true", help="print the fits that count against it"
+    )
     args, counts, by_level = parser.parse_args(), collections.Counter(), collections.Counter()
     for seed in tqdm(range(args.first, args.first + args.records), disable=None):
         own = trial(seed, args.states)
@@ -180,7 +182,7 @@ def main() -> None:
         by_level.update(own.factors.items() if verdict == "confidently wrong" else ())
         if args.verbose:
             print(seed, verdict, *own.factors.values(), flush=True)
-        if args.verbose and verdict == "confidently wrong":
+        if args.verbose and verdict in ("confidently wrong", "right, warned"):
             true = [
                 {t: round(float(c), 3) for t, c in zip(model.terms, e) if c} for e in own.truth.T
             ]

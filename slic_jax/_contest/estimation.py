@@ -9,7 +9,6 @@ from jaxtyping import Array, Float
 
 from .._data.hidden import packed_with
 from .._data.record import Record, Run
-from .._filter.fitting import SHORT
 from .._filter.noise import Kind, Linearised
 from .._filter.readings import Dynamics
 from .._noise.levels import Noise
@@ -27,7 +26,7 @@ from .._terms.basis import Basis
 from .finish import filter_for, polished
 from .fitting import problem_of
 from .offer import Channels, Offer, Plan, most_terms
-from .trial import LOOSE, Entrant, Problem, refitted
+from .trial import LOOSE, SHORT, Entrant, Problem, refitted
 
 # Where a hidden state starts, in its size in the record that the law was fitted to.
 _GUESSES = np.array([0.5, -0.5])

@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from .._filter.lineariser import FilterLineariser, FilterState
 from .._filter.noise import Kind, Learnt
 from .._fit.loop import Outcome, Start, settle
-from .._noise.adequacy import NEGLIGIBLE
 from .._numerics.arrays import divide, root
 from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program
@@ -55,6 +54,8 @@ class Settled:
         white, (target,) = on_host(columns[:2])
         after, dual, lengths = on_host(gauss_newton(white, target, values, self.limits, self.held))
         squares = xp.sum((target - (after - values) @ white) ** 2)
+        # The factor has one more row, for noise that is below its floor.
+        squares += on_host(columns.reduced.factor.target_norms)[0] ** 2 - xp.sum(target**2)
         # Student's t widens a 95% interval by about this factor.
         widening = 1 + 1.2 / self.freedom + 2 / self.freedom**2
         roots = dual / lengths[:, None]
@@ -112,6 +113,4 @@ def polished(
     state = FilterState(path, 0 * path, law, noise, entrant.substeps, (path, law), fit, noise.gain)
     lineariser = dataclasses.replace(frozen, learnt=xp.full(Kind.COLOURED, learns))
     end = settle(lineariser, task, Start(state, fit, problem.judgement, falls_back=False))
-    inexact = NEGLIGIBLE * xp.abs(end.fit.coefficients) * (end.fit.standard_errors > 0)
-    fit = end.fit.replace(standard_errors=xp.maximum(end.fit.standard_errors, inexact))
-    return end._replace(fit=fit.failing_unless(xp.isfinite(entrant.score)))
+    return end._replace(fit=end.fit.failing_unless(xp.isfinite(entrant.score)))

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from .._data.mending import Repairs, mend
 from .._data.record import Record
-from .._filter.fitting import SHORT, Finding, first_guesses, repairs_of, reported
+from .._filter.fitting import Finding, first_guesses, repairs_of, reported
 from .._filter.noise import Kind
 from .._filter.readings import Dynamics, Readings
 from .._fit.gradient import at_fixed_point
@@ -22,7 +22,7 @@ from .._terms.right_side import Path
 from .finish import filter_for, polished
 from .offer import Offer
 from .search import Regress, contest
-from .trial import Entrant, Problem
+from .trial import SHORT, Entrant, Problem
 
 # In fewer samples than this a spike cannot be told from a quick start.
 _FEWEST_FOR_SPIKES = 30

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .._fit.evidence import STEADY_SHARE
 from .._numerics.arrays import log, pad_to
 from .._numerics.lapack import triangularise
 from .._runtime.programs import program
@@ -12,7 +13,7 @@ from .._select.least_squares import Factor, Subset, tolerance
 from .._select.moves import descend
 from .._select.score import Rules, Score
 from .._select.search import eliminate
-from .trial import LOOSE, STEADY_SHARE, Entrant, Problem, restraint
+from .trial import LOOSE, Entrant, Problem, restraint
 
 # Past this many channels only the most promising are searched.
 _WIDEST = 96

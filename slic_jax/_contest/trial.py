@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._filter.fitting import SHORT
 from .._filter.lineariser import Whitened, moved, whitened
 from .._filter.noise import Kind, Learnt, Linearised
 from .._filter.readings import Readings
 from .._filter.review import Judgement
 from .._filter.transition import transition
+from .._fit.evidence import STEADY_SHARE
 from .._noise.adequacy import NEGLIGIBLE
 from .._numerics.arrays import epsilon, log, magnitude, root
 from .._numerics.lapack import cholesky, lower_inverse
@@ -32,6 +32,8 @@ from .offer import Channels, Offer
 # The share of the way from an entrant's own looseness to the least, in logarithms, at each step.
 # The first step moves only the states, and the last few take the equations as exact.
 _TIGHTENING, _LEAST_LOOSENESS, _EXACT_STEPS = np.array([0, 0, 0, 0.25, 0.5, 0.75, 1]), 0.003, 4
+SHORT = 100
+"""Fewer samples than this cannot fix a rich model of their noise."""
 LOOSE = 100.0
 """A looseness at which the states follow the readings, whatever the law."""
 # No step should change a rate by much more than this many times its size.
@@ -42,8 +44,6 @@ _SHARED_READINGS = 6.0
 # these units, of which fewer readings than these pay a part. All five were set on the short records of the benchmark and on measured ones.
 _ODDS_SHARE, _INFORMATION_SCALE, _FEW_READINGS = 0.6, 20.0, 20
 _PROCESS_CHARGE, _CONSTANT_CHARGE = 8.0, 4.0
-# The share of SLIC's charge that is added where no law is right. Set on the tanks' training record.
-STEADY_SHARE = 0.5
 _SIDE_BY_SIDE = 1024
 
 

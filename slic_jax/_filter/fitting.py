@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._data.mending import Repairs
+from .._fit.evidence import STEADY_SHARE
 from .._fit.gradient import at_fixed_point
 from .._fit.loop import MOSTLY_NOISE, Start, settle
 from .._noise.adequacy import NEGLIGIBLE, judged
@@ -20,7 +21,6 @@ from .._runtime.derivatives import without_derivative
 from .._runtime.loops import pick, repeat
 from .._runtime.modes import Mode, mode, on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
-from .._select.moves import Rivals
 from .._select.prior import Task
 from .._select.result import Fault, Fit
 from .._select.shortlist import Candidates
@@ -40,7 +40,6 @@ _GENEROSITY = 0.2
 # A state's memory can pass for its sensor's, so coloured noise must save more than three terms
 # would, and may not be most of the signal.
 _COLOUR_CHARGE, _MOST_COLOURED = 50.0, 0.3
-SHORT = 100
 # −2 log of the share of readings that may be outliers.
 _OUTLIER_CHARGE = 10.0
 
@@ -64,7 +63,7 @@ class _Try(enum.IntEnum):
     COLOURED = 2
     """From the best so far, with noise in the readings that has a memory."""
     STEADY = 3
-    """A misfit that is not noise remains. The terms are kept, and fitted to long forecasts."""
+    """A misfit that is not noise remains. Terms are fitted to long forecasts, and pay more."""
 
 
 class _Attempt(NamedTuple):
@@ -113,8 +112,7 @@ class _Search:
     readings: Readings
     candidates: Candidates
     task: Task
-    criterions: Fit
-    stands: Bool[Array, ""]
+    may_steady: Bool[Array, ""]
     path: Float[Array, "size n"]
     levels: Float[Array, "kinds states"]
     judgement: Judgement
@@ -144,7 +142,7 @@ class _Search:
                 ),
             ),
             (
-                best.fit,
+                pick(kind == _Try.STEADY, given, best.fit),
                 on_host(best.state.path),
                 best.judgement._replace(causal=self.judgement.causal),
             ),
@@ -153,22 +151,16 @@ class _Search:
             kind == _Try.GIVEN, starts[0], pick(kind == _Try.EMPTY, *starts[1:])
         )
         trusted = fit.adequate.all() & fit.support.any(axis=1).all()
-        return Start(
-            self.state(fit, path, kind), fit, judgement,
-            fallback=self.criterions.support & self.task.prior.allowed,
-            held=kind == _Try.STEADY,
-            falls_back=False,
-            caution=xp.where(trusted, 1, _GENEROSITY),
-        )  # fmt: skip
+        caution = xp.where(trusted | (kind == _Try.STEADY), 1, _GENEROSITY)
+        return Start(self.state(fit, path, kind), fit, judgement, falls_back=False, caution=caution)
 
     def attempt(self, carry: tuple[_Attempt, Array]) -> tuple[_Attempt, Array]:
         best, kind = carry
-        start, coloured, criterions = self.start(kind, best), kind == _Try.COLOURED, self.criterions
+        start, coloured = self.start(kind, best), kind == _Try.COLOURED
         steady, kinds = kind == _Try.STEADY, xp.arange(len(start.state.noise.levels))
         learnt = xp.where(steady, kinds == Kind.WHITE, (kinds < Kind.COLOURED) | coloured)
-        end = settle(FilterLineariser(self.readings, self.candidates, learnt), self.task, start)
-        kept = end.held & (end.fit.support == criterions.support).all(axis=1)
-        rivals = Rivals(*(xp.where(kept, *pair) for pair in zip(criterions.rivals, end.fit.rivals)))
+        lineariser = FilterLineariser(self.readings, self.candidates, learnt, steady * STEADY_SHARE)
+        end = settle(lineariser, self.task, start)
         on_trial = (kinds == Kind.COLOURED) | ((kinds == Kind.WHITE) & steady)
         colour = on_trial @ end.state.noise.levels / on_host(self.readings.spread)
         # A reading that is left out is charged as if it were anywhere in a range of order one.
@@ -176,38 +168,26 @@ class _Search:
             end.deviance + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
         )
         score = xp.where((colour < _MOST_COLOURED).all() & xp.isfinite(score), score, np.inf)
-        rows = xp.where(kept.any(), criterions.rows, end.fit.rows)
         found = _Attempt(
-            end.fit.replace(rivals=rivals, rows=rows), end.state, end.levels,
+            end.fit, end.state, end.levels,
             score.astype(end.deviance.dtype), end.firm & end.fit.adequate.all(), end.strained,
         )  # fmt: skip
         charged = lambda each: each.score + (each.fit.support * end.charges).sum()
         # The steady fit is no rival, and says nothing new of the noise or of what is lacking.
-        verdict = found.fit.replace(
-            adequate=best.fit.adequate, faults=best.fit.faults, stretches=best.fit.stretches
-        )
+        verdict = found.fit.replace(adequate=best.fit.adequate, faults=best.fit.faults)
         steadied = best._replace(fit=verdict, state=found.state, judgement=found.judgement)
         pair = pick(charged(found) < charged(best), (found, best), (best, found))
         rivalled = pair[0].fit.rivalled(pair[1].fit.support, charged(pair[1]) - charged(pair[0]))
         best = pick(
             steady, pick(xp.isfinite(score), steadied, best), pair[0]._replace(fit=rivalled)
         )
-        short = self.judgement.linked.sum() < SHORT
-        # A short record fixes its noise too loosely to be sure of an outlier.
-        doubtful = ~best.firm | (short & best.judgement.outliers.any())
-        afresh = doubtful & self.candidates.start.support.any() & (kind < _Try.EMPTY)
+        afresh = ~best.firm & self.candidates.start.support.any() & (kind < _Try.EMPTY)
         work = self.path.size * len(self.path) ** 3
         afresh &= work <= _MOST_WORK_AFRESH
         lacking = (~best.fit.adequate & (best.fit.faults == Fault.MISSING_TERM)).any()
-        tinted = (
-            best.strained
-            & ~lacking
-            & ~short
-            & (kind < _Try.COLOURED)
-            & (work <= _MOST_WORK_COLOURED)
-        )
-        misfit = ~best.fit.adequate.all() & (criterions.unexplained < MOSTLY_NOISE).all()
-        wanted = [afresh, tinted, misfit & ~self.stands & ~steady]
+        tinted = best.strained & ~lacking & (kind < _Try.COLOURED) & (work <= _MOST_WORK_COLOURED)
+        misfit = ~best.fit.adequate.all() & self.may_steady
+        wanted = [afresh, tinted, misfit & ~steady]
         return best, xp.select(wanted, list(_Try)[1:], len(_Try)).astype(np.int32)
 
     def best(self) -> _Attempt:
@@ -244,24 +224,21 @@ def refit(
     start: Finding,
     stands: Bool[Array, ""],
 ) -> Finding:
-    """Improve on `start`. `criterions` is the fit to fall back on for a systematic misfit.
+    """Improve on `start`. `criterions` is the regression that came first.
 
-    A start that `stands` is kept in that case. Forecasts of one step say little of a slow misfit.
+    A start that `stands` is kept if a misfit remains. Forecasts of one step say little of a slow misfit.
     """
     states, order = len(readings.values), readings.dynamics.order
     units, time_unit = on_host((readings.units, readings.time_unit))
     candidates = Candidates.of(task, start.fit, units[:states] / time_unit**order)
     task = task.only_dropping(criterions.unexplained < NEGLIGIBLE, criterions)
+    may_steady = ~stands & (criterions.unexplained < MOSTLY_NOISE).all()
     guesses = on_host((path, *first_guesses(readings, path, spikes)))
-    best = without_derivative(
-        _Search(readings, candidates, task, criterions, stands, *guesses).best
-    )
+    best = without_derivative(_Search(readings, candidates, task, may_steady, *guesses).best)
     frozen = FilterLineariser(readings, candidates, None)
     fit = at_fixed_point(best.fit, frozen, task, best.state, best.judgement)
-    # The steps between samples are worked out to about this accuracy.
-    inexact = NEGLIGIBLE * xp.abs(best.fit.coefficients) * (fit.standard_errors > 0)
     found = Finding(
-        judged(fit.replace(standard_errors=xp.maximum(fit.standard_errors, inexact)), fit.adequate),
+        judged(fit, fit.adequate),
         on_host(repairs_of(readings, best.judgement, start.repairs)),
         reported(best.state.noise, readings),
         best.judgement.joins,

@@ -10,14 +10,15 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._fit.lineariser import AbstractLineariser, Report, Weighing
 from .._noise.adequacy import NEGLIGIBLE, SIGNIFICANCE
 from .._numerics.arrays import fixed_signs, root, shifts
+from .._numerics.joins import Join
 from .._numerics.kalman import Estimates, Gains
 from .._runtime.loops import only_if, pick
-from .._runtime.modes import on_host, xp
+from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program
 from .._select.regression import Reduced, Rows, Selection
 from .._select.result import Fit
@@ -38,6 +39,11 @@ _OVERSHOOT, _RETREAT = 0.1, 0.4
 _MOST_BLUR = 0.1
 # The coefficients of a typical equation. Checked on the short measured records.
 _FITTED = 3
+# Between uneven samples an input's curve is known to this share of its distance from a straight
+# line. Set on the sweep.
+_UNSURE_CURVE = 0.1
+# A bound counts as this many standard deviations.
+_BOUND = 3.0
 
 
 class FilterState(NamedTuple):
@@ -91,6 +97,12 @@ def whitened(model: Linearised, levels: Array, law: Law, width: int) -> Whitened
     reduced = Reduced.of(Rows(padded[:count], padded[-1:], rows), width=width)
     by_term = white[: law.coefficients.size].reshape(*law.coefficients.shape, -1)
     inexact = jnp.sum((NEGLIGIBLE * jnp.vecmat(law.coefficients, by_term)) ** 2, axis=1)
+    steps, inputs = model.readings.steps, len(white[count:-1]) // len(Join)
+    uneven = jnp.any((steps > 0) & (jnp.abs(steps - jnp.max(steps)) > 0.01 * steps))
+    between = jnp.sum(white[count : count + inputs] ** 2, axis=1) * (
+        model.step.joins == Join.BAND_LIMITED
+    )
+    inexact += uneven * _UNSURE_CURVE**2 * jnp.sum(between)
     # Variances that were fitted to few rows are too small, by the share of rows that the fit uses.
     each = rows / len(spread)
     dispersion = each / jnp.maximum(each - _FITTED, each / 2)
@@ -135,6 +147,7 @@ class FilterLineariser(AbstractLineariser):
     candidates: Candidates
     learnt: Bool[Array, " kinds"] | None
     """The kinds of noise to learn. With None the noise and the judgement both stand."""
+    systematic_share: ArrayLike = 0.0
 
     def linearise(self, state: FilterState, levels: Judgement) -> tuple[tuple, Weighing]:
         readings, candidates, noise = self.readings, self.candidates, state.noise
@@ -147,7 +160,8 @@ class FilterLineariser(AbstractLineariser):
         if self.learnt is not None:
             noise = on_host(learn(model, noise.levels, self.learnt))
         white = whitened(model, noise.levels, state.law, candidates.width)
-        return (model, noise, white), on_host(white.weighing)
+        weighing = on_host(white.weighing)._replace(systematic_share=self.systematic_share)
+        return (model, noise, white), weighing
 
     def solve(
         self, state: FilterState, levels: Judgement, rows: tuple, selection: Selection
@@ -157,6 +171,9 @@ class FilterLineariser(AbstractLineariser):
         path, blur, estimates = moved(
             model, noise.levels, white.gains, state.path, change, levels.causal
         )
+        # An error that could save this χ² can move any coefficient by its root, in standard errors.
+        widening = stop_gradient(xp.sqrt(1 + on_host(white.weighing.inexact).sum() / _BOUND**2))
+        fit = fit.replace(standard_errors=widening * fit.standard_errors)
         report = Report.of(fit, False, levels)
         if self.learnt is None:
             return state._replace(path=path, blur=blur, law=law), report

@@ -30,7 +30,7 @@ _ROUNDS, _SWEEPS, _FASTEST_FALL = 6, 40, 64.0
 _RUNGS_PER_OCTAVE = 32
 # A polynomial for g² may cross zero, so it is held above this share of its mean. Set on the
 # fish school.
-_LEAST_FORCING = 0.1
+_LEAST_FORCING = 0.2
 
 
 class Kind(enum.IntEnum):

@@ -47,6 +47,7 @@ class Transition(NamedTuple):
     """The covariance that unit process noise in each equation leaves."""
     substeps: Int[Array, ""]
     """How many the next step should take."""
+    joins: Int[Array, " inputs"]
 
 
 class _Stage(NamedTuple):
@@ -168,5 +169,5 @@ def transition(
     known = readings.pinned * (readings.initial / readings.units[:size, None] - path)
     return Transition(
         linked_in, arriving(end) - linked_in * path + known, arriving(jacobian), arriving(effects),
-        arriving(diffusion), substeps,
+        arriving(diffusion), substeps, joins,
     )  # fmt: skip

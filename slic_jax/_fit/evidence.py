@@ -13,6 +13,10 @@ _ODDS_POWER = 3.5
 _INFORMATION_SCALE = 2000
 # The simplest terms share their prior odds with at least this many others.
 _LEAST_RANK = 4
+STEADY_SHARE = 0.5
+"""The share of the criterion's charge that is added where no law is right. It was set on the tanks'
+training record.
+"""
 
 
 def prior_odds(rules: Rules) -> Float[Array, "equations terms"]:

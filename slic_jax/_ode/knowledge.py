@@ -7,9 +7,10 @@ import numpy as np
 
 from .._contest.constraints import conservation_laws
 from .._contest.offer import Offer
+from .._contest.trial import SHORT
 from .._data.hidden import initial_values
 from .._data.reading import Measurements
-from .._filter.fitting import SHORT, can_filter
+from .._filter.fitting import can_filter
 from .._model.report import number
 from .._runtime.precision import namespace
 from .._select.prior import Prior

@@ -91,7 +91,8 @@ def _default(record: Record, prepared: Prepared, task: Task, order: int) -> Find
     weak, (fit, joint, firm) = _joint(form, task, not affordable)
     exact = weak.unexplained < NEGLIGIBLE
     # Without noise the residual is the error of a solver or a stencil, which does not average out.
-    bias = 2 * weak.standard_errors * xp.sqrt(weak.rows) * exact * fit.support.T
+    bias = 2 * weak.standard_errors * xp.sqrt(weak.rows) + NEGLIGIBLE * xp.abs(fit.coefficients)
+    bias *= exact * fit.support.T
     fit = fit.replace(standard_errors=xp.maximum(fit.standard_errors, stop_gradient(bias)))
     found = _finding(form, fit, repairs)
     if not affordable:
@@ -103,7 +104,10 @@ def _default(record: Record, prepared: Prepared, task: Task, order: int) -> Find
     )
     broken = (repairs.gaps > 0) | ((repairs.dropped > 0) & ~fit.support.any(axis=1).all())
     plain = firm & ~driven & ~invented & ~broken
-    settled = plain | (exact.all() & (repairs.spikes + repairs.gaps == 0))
+    # Stencils across uneven steps or mended cells err by more than their residual shows.
+    steps = on_host(form.frame.clock.steps)
+    regular = (xp.abs(steps - 1) * (steps > 0) < 0.01).all() & (sum(repairs) == 0)
+    settled = xp.where(exact.all(), regular, plain)
     stands = joint & ~driven & (repairs.clipped == 0) & (fit.unexplained < MOSTLY_NOISE).all()
 
     def filtered(found: Finding) -> Finding:
