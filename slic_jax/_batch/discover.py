@@ -23,6 +23,8 @@ from .result import Batch
 
 # Replicates, and values in each. Past that size Python is a small part of the cost of a call.
 _MANY, _SMALL = 200, 50_000
+# The default's loop takes about as long to compile as it saves on this many.
+_VERY_MANY = 1000
 _BLOCKS = 20
 # The share of distinct samples in a bootstrap resample, 1 − 1/e.
 _BLOCKS_KEPT = 13
@@ -35,9 +37,13 @@ def _stackable(xs: list | tuple) -> bool:
 
 def _loop_pays(verb: Callable, xs: Any, options: dict[str, Any]) -> bool:
     """Whether the fits are so quick and so many that a compiled loop over them is worthwhile."""
-    weak = verb is discover and options.get("method") in ("weak", "paper")
-    plain = options.get("derivatives") is None and not isinstance(xs, list | tuple)
-    return weak and plain and len(xs) >= _MANY and np.size(xs) <= _SMALL * len(xs)
+    weak = options.get("method") in ("weak", "paper")
+    plain = (
+        verb is discover and options.get("derivatives") is None and not isinstance(xs, list | tuple)
+    )
+    # A record with inputs is likely to need the filter, which the loop lacks.
+    many = len(xs) >= _MANY if weak else len(xs) >= _VERY_MANY and not options.get("inputs")
+    return plain and many and np.size(xs) <= _SMALL * len(xs)
 
 
 def _own_inputs(xs: Any, inputs: Any, verb: Callable) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .._fit.gradient import at_fixed_point
 from .._fit.loop import Outcome
 from .._numerics.arrays import divide, magnitude
 from .._runtime.derivatives import without_derivative
-from .._runtime.loops import only_if, pick
+from .._runtime.loops import retried
 from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
 from .._select.prior import Task
@@ -104,21 +104,11 @@ def fit_by_contest(
         start = blank.replace(rivals=rivals, runner_up=runner_up)
         return pool.best, polished(own, pool.best, task, start, ~steady & (samples >= SHORT))
 
-    def steadied(first: tuple[Entrant, Outcome]) -> tuple[Entrant, Outcome]:
-        """Forecasts of one step say little of a hidden state, if the law is not right."""
-        best, end = played(xp.asarray(True))
-        sound = (
-            end.fit.ok & (best.levels[Kind.WHITE] < _MOST_MISSED * problem.readings.spread).all()
-        )
-        return pick(sound, (best, end), first)
-
-    def searched() -> tuple[Entrant, Outcome]:
-        first = played(xp.asarray(False))
-        if not offer.plan.hidden or samples < SHORT:
-            return first
-        return only_if(~first[1].fit.adequate.all() & (first[0].looseness > 0), steadied, first)
-
-    best, end = without_derivative(searched)
+    # Forecasts of one step say little of a hidden state, if the law is not right.
+    may_steady, spread = bool(offer.plan.hidden) and samples >= SHORT, problem.readings.spread
+    misfit = lambda r: may_steady & ~r[1].fit.adequate.all() & (r[0].looseness > 0)
+    sound = lambda r: r[1].fit.ok & (r[0].levels[Kind.WHITE] < _MOST_MISSED * on_host(spread)).all()
+    best, end = without_derivative(lambda: retried(played, misfit, sound))
     lineariser, _ = filter_for(problem, best, end.fit)
     fit = at_fixed_point(end.fit, lineariser, task, end.state, end.levels)
     readings, linked = lineariser.readings, on_host(end.levels.linked)

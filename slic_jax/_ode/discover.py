@@ -36,7 +36,7 @@ _MOST_GIGABYTES = 16
 
 @dataclass(frozen=True)
 class Replicates:
-    """An `x` for which `discover` gives a stack of models, from the weak form alone."""
+    """An `x` for which `discover` gives a stack of models, in one compiled loop. Some may fail."""
 
     stack: np.ndarray
 
@@ -147,6 +147,8 @@ def discover(
     )
     _require_room(data, len(basis.terms), joint=default)
     states, offer = len(data.names), knowledge.offer(data, basis, prior, order) if default else None
+    if stack is not None and offer is not None:
+        raise ValueError("Replicates that need a contest are fitted one by one.")
     remarks = *data.remarks, *knowledge.contradictions(data), *knowledge.scales(data, offer)
     data = data._replace(remarks=remarks)
     given = data.runs, knowledge.initial, points, criterion, search, basis.captured()
@@ -164,9 +166,7 @@ def discover(
             stack = stack.reshape(len(stack), data.given, -1, states)[:, data.kept]
             stack, runs = precision.cast((stack, data.runs))
             steps = pack(runs, states).steps
-            found, scales = fit_replicates(
-                stack, runs, steps, Clock.of(steps, order), task, method == "paper"
-            )
+            found, scales = fit_replicates(stack, runs, steps, Clock.of(steps, order), task, method)
         if stack is None:
             require_success(found.fit, basis, data)
         model = ODEModel.of(found, basis, equations, data, order, scales, hidden)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._contest.fitting import fit_by_contest
 from .._contest.offer import Offer
@@ -84,37 +84,50 @@ def _joint(form: WeakForm, task: Task, last_resort: bool) -> tuple[Fit, Refined]
     return weak, refine(form, task, weak, last_resort)
 
 
-def _default(record: Record, prepared: Prepared, task: Task, order: int) -> Finding:
-    """The quick joint fit stands if the record is as that assumes. Otherwise the filter decides."""
+class _Quick(NamedTuple):
+    found: Finding
+    weak: Fit
+    settled: Bool[Array, ""]
+    """Whether the record is as the joint fit assumes, so that the filter has nothing to add."""
+    stands: Bool[Array, ""]
+    """Whether it is the better fit even so, should no law prove adequate."""
+
+
+def _quick(record: Record, prepared: Prepared, task: Task) -> _Quick:
     (mended, repairs, form), (states, samples) = prepared, record.weights.shape
-    affordable = can_filter(order * states, samples)
+    affordable = can_filter(len(form.scales), samples)
     weak, (fit, joint, firm) = _joint(form, task, not affordable)
     exact = weak.unexplained < NEGLIGIBLE
     # Without noise the residual is the error of a solver or a stencil, which does not average out.
     bias = 2 * weak.standard_errors * xp.sqrt(weak.rows) + NEGLIGIBLE * xp.abs(fit.coefficients)
-    bias *= exact * fit.support.T
-    fit = fit.replace(standard_errors=xp.maximum(fit.standard_errors, stop_gradient(bias)))
-    found = _finding(form, fit, repairs)
-    if not affordable:
-        return found
-    inputs, linked = on_host((mended.values[states:], record.spans[:-1] > 0))
-    driven = ((inputs[:, 1:] != inputs[:, :-1]) & linked).any()
-    invented = (repairs.spikes + repairs.clipped > 0) | (
-        repairs.filled > _FEW * record.weights.size
+    bias = stop_gradient(bias * exact * fit.support.T)
+    found = _finding(
+        form, fit.replace(standard_errors=xp.maximum(fit.standard_errors, bias)), repairs
     )
+    inputs, linked, steps = on_host(
+        (mended.values[states:], record.spans[:-1] > 0, form.frame.clock.steps)
+    )
+    driven = ((inputs[:, 1:] != inputs[:, :-1]) & linked).any()
+    filled = repairs.filled > _FEW * record.weights.size
     broken = (repairs.gaps > 0) | ((repairs.dropped > 0) & ~fit.support.any(axis=1).all())
-    plain = firm & ~driven & ~invented & ~broken
+    plain = firm & ~driven & ~filled & ~broken & (repairs.spikes + repairs.clipped == 0)
     # Stencils across uneven steps or mended cells err by more than their residual shows.
-    steps = on_host(form.frame.clock.steps)
     regular = (xp.abs(steps - 1) * (steps > 0) < 0.01).all() & (sum(repairs) == 0)
-    settled = xp.where(exact.all(), regular, plain)
+    settled = xp.where(exact.all(), regular, plain) | (not affordable)
     stands = joint & ~driven & (repairs.clipped == 0) & (fit.unexplained < MOSTLY_NOISE).all()
+    return _Quick(found, weak, settled, stands)
+
+
+def _default(record: Record, prepared: Prepared, task: Task, order: int) -> Finding:
+    (found, weak, settled, stands), (mended, _, form) = _quick(record, prepared, task), prepared
+    if not can_filter(len(form.scales), len(record.steps)):
+        return found
 
     def filtered(found: Finding) -> Finding:
         readings = Readings.of(Dynamics(order), record, mended, form.path, form.frame.clock.unit)
         return refit(*readings, task, weak, found, stands)
 
-    return only_if(fit.ok & ~settled, filtered, found)
+    return only_if(found.fit.ok & ~settled, filtered, found)
 
 
 @staged(static=("order", "method"), rehearsed=False)
@@ -166,18 +179,18 @@ def fit_with_knowledge(
     return only_if(broken, lambda free: Discovery(*fit(free.finding)), free)
 
 
-@program(static=("paper",))
+@program(static=("method",))
 def fit_replicates(
     stack: Float[Array, "replicates runs time states"],
     runs: list[Run],
     steps: Float[Array, " n"],
     clock: Clock,
     task: Task,
-    paper: bool,
+    method: str,
 ) -> Discovery:
-    """The weak fit of each replicate, as the states of `runs`, in one compiled loop.
+    """The fit of each replicate, as the states of `runs`, in one compiled loop.
 
-    `clock` belongs to `steps`. A replicate that needs mending, or another clock, fails.
+    `clock` belongs to `steps`. A replicate that needs mending, another clock or the filter fails.
     """
     states = stack.shape[-1]
 
@@ -185,10 +198,12 @@ def fit_replicates(
         own = [run._replace(values=run.values.at[:, :states].set(y)) for run, y in zip(runs, x)]
         record = pack(own, states)
         flawed, repairs = inspect(record)
-        form = WeakForm.of(record, clock, paper)
-        fit = form.judge(form.fit(task), task.basis).failing_unless(
-            ~flawed & jnp.all(record.steps == steps)
-        )
-        return Discovery(_finding(form, fit, repairs), form.scales)
+        form = WeakForm.of(record, clock, method == "paper")
+        if method == "auto":
+            found, _, settled, _ = _quick(record, Prepared(record, repairs, form), task)
+        else:
+            found, settled = _finding(form, _weak(form, task), repairs), True
+        fit = found.fit.failing_unless(settled & ~flawed & jnp.all(record.steps == steps))
+        return Discovery(found._replace(fit=fit), form.scales)
 
     return jax.lax.map(one, stack)

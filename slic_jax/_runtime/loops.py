@@ -107,6 +107,33 @@ def pick(condition: Bool[ArrayLike, ""], chosen: State, otherwise: State) -> Sta
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), chosen, otherwise)
 
 
+def retried(
+    attempt: Callable[[Bool[Array, ""]], State],
+    wanted: Callable[[State], Bool[Array, ""]],
+    accepted: Callable[[State], Bool[Array, ""]],
+) -> State:
+    """`attempt(False)`, or `attempt(True)` if that is `wanted` after it and is then `accepted`.
+
+    Traced, the attempt is compiled only once. It has no reverse mode.
+    """
+    if mode() is Mode.HOST:
+        first = attempt(np.asarray(False))  # pyright: ignore
+        second = attempt(np.asarray(True)) if wanted(first) else first  # pyright: ignore
+        return second if accepted(second) else first
+    attempt, no = jax.jit(attempt), jnp.array(False)
+
+    def step(carry: tuple) -> tuple:
+        found = attempt(carry[0])
+        return (
+            ~carry[0],
+            ~carry[0] & wanted(found),
+            pick(~carry[0] | accepted(found), found, carry[2]),
+        )
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, no))
+    return jax.lax.while_loop(lambda carry: carry[1], step, (no, ~no, blank))[2]
+
+
 def each(function: Callable[[Any], State], stack: Any) -> State:
     """`lax.map`, or on the host a plain loop."""
     if mode() is not Mode.HOST:
