@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from .._data.mending import Repairs, mend
 from .._data.record import Record
-from .._filter.fitting import Finding, first_guesses, repairs_of, reported
+from .._filter.fitting import OUTLIER_CHARGE, Finding, first_guesses, repairs_of, reported
 from .._filter.noise import Kind
 from .._filter.readings import Dynamics, Readings
 from .._fit.gradient import at_fixed_point
@@ -17,7 +17,7 @@ from .._runtime.loops import retried
 from .._runtime.modes import on_host, stop_gradient, xp
 from .._runtime.programs import program, staged
 from .._select.prior import Task
-from .._select.result import Fit
+from .._select.result import Fault, Fit
 from .._terms.right_side import Path
 from .finish import filter_for, polished
 from .offer import Offer
@@ -97,25 +97,43 @@ def fit_by_contest(
     unknown = {name: getattr(blank, name) + np.nan for name in ("path", "unexplained", "residual")}
     blank = blank.replace(ok=~blank.ok, rows=on_host(problem).counts.sum(), **unknown)
 
-    def played(steady: Array) -> tuple[Entrant, Outcome]:
-        own = problem._replace(steady=steady)
+    short, spikes = samples < SHORT, on_host(problem.judgement.outliers)
+
+    def played(again: Array) -> tuple[Entrant, Outcome]:
+        """A short record's spikes may be real. In a long one, forecasts of one step say little of
+        a hidden state if the law is not right.
+        """
+        judgement = problem.judgement._replace(outliers=spikes & ~(again & short))
+        own = problem._replace(judgement=judgement, steady=again & (not short))
         pool = contest(own, path, law, regress)
         rivals, runner_up = pool.rivals(on_host(own))
         start = blank.replace(rivals=rivals, runner_up=runner_up)
-        return pool.best, polished(own, pool.best, task, start, ~steady & (samples >= SHORT))
+        return pool.best, polished(own, pool.best, task, start, ~again & (not short))
 
-    # Forecasts of one step say little of a hidden state, if the law is not right.
-    may_steady, spread = bool(offer.plan.hidden) and samples >= SHORT, problem.readings.spread
-    misfit = lambda r: may_steady & ~r[1].fit.adequate.all() & (r[0].looseness > 0)
-    sound = lambda r: r[1].fit.ok & (r[0].levels[Kind.WHITE] < _MOST_MISSED * on_host(spread)).all()
-    best, end = without_derivative(lambda: retried(played, misfit, sound))
+    def doubtful(first: tuple[Entrant, Outcome]) -> Array:
+        if short:
+            return on_host(first[1].levels.outliers).any()
+        return bool(offer.plan.hidden) & ~first[1].fit.adequate.all() & (first[0].looseness > 0)
+
+    def better(first: tuple[Entrant, Outcome], second: tuple[Entrant, Outcome]) -> Array:
+        if short:
+            return second[0].score < first[0].score + OUTLIER_CHARGE * spikes.sum()
+        missed = second[0].levels[Kind.WHITE] / on_host(problem.readings.spread)
+        return second[1].fit.ok & (missed < _MOST_MISSED).all()
+
+    best, end = without_derivative(lambda: retried(played, doubtful, better))
     lineariser, _ = filter_for(problem, best, end.fit)
     fit = at_fixed_point(end.fit, lineariser, task, end.state, end.levels)
+    forced, noise = short & (best.looseness > 0), end.state.noise
+    process = np.arange(Kind.COLOURED)[:, None] == Kind.PROCESS
+    noise = noise._replace(significance=noise.significance + xp.where(forced & process, np.inf, 0))
+    faults = xp.where(forced, np.int32(Fault.FORCED), fit.faults)
+    fit = fit.replace(adequate=fit.adequate & ~forced, faults=faults)
     readings, linked = lineariser.readings, on_host(end.levels.linked)
     repairs = on_host(repairs_of(readings, end.levels, repairs._replace(filled=0 * repairs.filled)))
     found = Finding(
         fit.replace(rows=blank.rows), repairs,
-        reported(end.state.noise, readings), on_host(end.levels.joins),
+        reported(noise, readings), on_host(end.levels.joins),
     )  # fmt: skip
     sizes = xp.abs(on_host(end.state.path) * linked).max(axis=1)
     return found, stop_gradient(sizes * best.units[: len(sizes)])

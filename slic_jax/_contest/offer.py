@@ -17,7 +17,7 @@ from .._terms.basis import Basis
 from .._terms.expression import Symbol
 from .constraints import at_zero, balanced, transfers
 
-_MOST_LINKS = 8
+_MOST_LINKS, _MOST_PADDED = 8, 96
 
 
 def most_terms(states: int) -> int:
@@ -111,12 +111,11 @@ class Offer(NamedTuple):
         with in_mode(Mode.HOST):
             odds = prior_odds(Rules(usable, needed, np.broadcast_to(basis.degrees, usable.shape)))
         way, term = np.nonzero(usable)
-        # An idle channel spares the kernels a case.
-        listed = lambda values: np.concatenate(
-            [values, np.zeros_like(values, shape=(1, *values.shape[1:]))]
-        )
+        # Idle channels fill the places of any that are ruled out, so that those compile nothing.
+        idle = 1 + (usable.size - len(way)) * (0 < len(way) and usable.size <= _MOST_PADDED)
+        listed = lambda values: np.pad(values, [(0, idle)] + [(0, 0)] * (values.ndim - 1))
         channels = Channels(listed(ways[way]), listed(term.astype(np.int32)))
-        most = min(len(way) + 1, most_terms(states) + needed.sum())
+        most = min(len(way) + idle, max(most_terms(states), needed.sum() + states))
         alike = signed is not None or laws.any() or (basis.parameters and from_formulas.any())
         return Offer(
             Plan(int(most), tuple(hidden), bool(alike)), channels,

@@ -41,7 +41,7 @@ _GENEROSITY = 0.2
 # would, and may not be most of the signal.
 _COLOUR_CHARGE, _MOST_COLOURED = 50.0, 0.3
 # −2 log of the share of readings that may be outliers.
-_OUTLIER_CHARGE = 10.0
+OUTLIER_CHARGE = 10.0
 
 
 class Finding(NamedTuple):
@@ -165,7 +165,7 @@ class _Search:
         colour = on_trial @ end.state.noise.levels / on_host(self.readings.spread)
         # A reading that is left out is charged as if it were anywhere in a range of order one.
         score = (
-            end.deviance + coloured * _COLOUR_CHARGE + _OUTLIER_CHARGE * end.levels.outliers.sum()
+            end.deviance + coloured * _COLOUR_CHARGE + OUTLIER_CHARGE * end.levels.outliers.sum()
         )
         score = xp.where((colour < _MOST_COLOURED).all() & xp.isfinite(score), score, np.inf)
         found = _Attempt(

@@ -185,7 +185,10 @@ class FilterLineariser(AbstractLineariser):
         needed = xp.minimum(SIGNIFICANCE, xp.sqrt(rows_each / 2) / 2)
         judgement = judgement._replace(causal=(noise.significance[Kind.PROCESS] > needed).any())
         # Until the drift is nearly right, its own error would pass for noise that varies.
-        wanted, constant = driven(noise, rows_each), Learnt.guessed(noise.levels, len(state.path))
+        wanted, constant = (
+            driven(noise, rows_each) & self.learnt[Kind.PROCESS],
+            Learnt.guessed(noise.levels, len(state.path)),
+        )
         noise = noise._replace(shapes=xp.where(wanted[:, None], noise.shapes, constant.shapes))
         ripe = wanted.any() & (movement < _STILL_MOVING)
         noise = only_if(ripe, lambda noise: reshaped(model, noise, wanted, selection), noise)

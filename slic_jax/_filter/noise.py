@@ -42,7 +42,7 @@ class Kind(enum.IntEnum):
     PROCESS = 3
     COLOURED = 4
     MEMORY = 5
-    """The time over which the coloured noise forgets."""
+    """The number of samples over which the coloured noise forgets."""
 
 
 Levels = Float[Array, "kinds states"]
@@ -116,8 +116,7 @@ class Linearised(NamedTuple):
         process += jnp.diag(prior)[..., None] * (~step.linked & ~readings.pinned)
         matrices, coloured = [step.jacobian, process], len(levels) > Kind.COLOURED
         if coloured:
-            steps = shifts(readings.steps, range(-1, 0))[0]
-            kept = step.linked * jnp.exp(-steps / levels[Kind.MEMORY, :, None])
+            kept = step.linked * jnp.exp(-1 / levels[Kind.MEMORY, :, None])
             own = kept, levels[Kind.COLOURED, :, None] * (1 - kept**2)
             matrices = list(map(_with_diagonal, matrices, own))
         transition, process = (jnp.moveaxis(each, -1, 0) for each in matrices)

@@ -110,16 +110,16 @@ def pick(condition: Bool[ArrayLike, ""], chosen: State, otherwise: State) -> Sta
 def retried(
     attempt: Callable[[Bool[Array, ""]], State],
     wanted: Callable[[State], Bool[Array, ""]],
-    accepted: Callable[[State], Bool[Array, ""]],
+    better: Callable[[State, State], Bool[Array, ""]],
 ) -> State:
-    """`attempt(False)`, or `attempt(True)` if that is `wanted` after it and is then `accepted`.
+    """`attempt(False)`, or `attempt(True)` if that is `wanted` after it and is `better(first, second)`.
 
     Traced, the attempt is compiled only once. It has no reverse mode.
     """
     if mode() is Mode.HOST:
         first = attempt(np.asarray(False))  # pyright: ignore
         second = attempt(np.asarray(True)) if wanted(first) else first  # pyright: ignore
-        return second if accepted(second) else first
+        return second if better(first, second) else first
     attempt, no = jax.jit(attempt), jnp.array(False)
 
     def step(carry: tuple) -> tuple:
@@ -127,7 +127,7 @@ def retried(
         return (
             ~carry[0],
             ~carry[0] & wanted(found),
-            pick(~carry[0] | accepted(found), found, carry[2]),
+            pick(~carry[0] | better(carry[2], found), found, carry[2]),
         )
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, no))

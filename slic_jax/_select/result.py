@@ -24,6 +24,7 @@ class Fault(enum.IntEnum):
     CORRELATED = 2
     UNSETTLED = 3
     HIDDEN_STATE = 4
+    FORCED = 5
 
 
 class RunnerUp(NamedTuple):
