@@ -84,14 +84,14 @@ NOISES = {
 
 
 def other_noise(levels: tuple[int, ...], draws: int) -> Iterator[Case]:
-    """The dysts suite under other kinds of noise, and thinned to 20 and 10 samples per period."""
+    """The dysts suite under other kinds of noise, and thinned to 20, 10 and 5 samples a period."""
     options = {"library": slic.Polynomial(3)}
     for flow, level, draw in itertools.product(dysts_suite.load(), levels, range(draws)):
         rng = np.random.default_rng([draw, level, *flow.name.encode()])
         for kind, noise in NOISES.items():
             x = flow.runs + level / 100 * flow.runs.std(axis=(0, 1)) * noise(rng, flow.runs)
             yield Case(f"{kind} {level}%", flow.name, x, flow.step, options, flow.coefficients)
-        for skip in (5, 10):
+        for skip in (5, 10, 20):
             x = dysts_suite.with_noise(flow, level / 500, draw)[:, ::skip]
             group = f"{100 // skip} per period {level / 5:g}%"
             yield Case(group, flow.name, x, skip * flow.step, options, flow.coefficients)

@@ -68,12 +68,15 @@ def main() -> None:
     )
     parser.add_argument("--levels", nargs="+", type=int, help="noise levels in percent")
     parser.add_argument("--draws", type=int)
+    parser.add_argument("--groups", nargs="+", default=[""], help="the starts of some rows' names")
     arguments = parser.parse_args()
     cases, levels, draws = SUITES[arguments.suite]
     groups, misses = collections.defaultdict(list), collections.Counter()
     for case in tqdm(
         cases(arguments.levels or levels, arguments.draws or draws), unit="case", disable=None
     ):
+        if not case.group.startswith(tuple(arguments.groups)):
+            continue
         result = {method: measure(case, method) for method in arguments.methods}
         groups[case.group].append(result)
         misses[case.name] += not result[arguments.methods[0]]["exact"]

@@ -20,5 +20,5 @@ print(model)
 # With no law, one hidden state is enough to follow the outbreak.
 free = slic.discover(in_bed, day, names=["I"], hidden=1, library=slic.Polynomial(2))
 print(free)
-found = free.estimate(in_bed, day)
-print(f"RMSE: {np.sqrt(np.mean((found.states[:, 0] - in_bed) ** 2)):.1f}")
+start = free.estimate(in_bed, day).states[0]
+print(f"RMSE: {np.sqrt(np.mean((free.simulate(start, day).states[:, 0] - in_bed) ** 2)):.1f}")

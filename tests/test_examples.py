@@ -44,6 +44,28 @@ def calibrate_sensor(run, out):
         assert printed(learnt, left) == pytest.approx(truth, rel=0.02)
 
 
+def fish_school(run, out):
+    for left, own in ("x_t", "x"), ("y_t", "y"):
+        assert printed(out, left)[own] < 0
+    resting, polarised = run.model.diffusion([[0, 0], [0.9, 0]]).mean(axis=1)
+    assert polarised < resting / 2 and run.simulated == pytest.approx(run.measured, abs=0.05)
+
+
+def influenza(run, out):
+    rates = {name: float(value) for name, value in run.model.parameters.items()}
+    assert rates == pytest.approx({"b": 1.67, "g": 0.44}, rel=0.03)
+    assert np.count_nonzero(run.free.coefficients) <= 4 and numbers(r"RMSE: (\S+)", out) < 18
+
+
+def kinetics(run, out):
+    assert run.squares < 30 and np.abs(run.model.coefficients.sum(axis=1)).max() < 1e-10
+
+
+def motor(run, out):
+    found = -run.mass * np.array([-1, run.found["x_t"], run.found["sign(x_t)"]])
+    np.testing.assert_allclose(found, [95.11, 203.5, 20.39], rtol=0.05)
+
+
 def kepler(run, out):
     truth = [{"rho": 1}, {"1/r**2": -1, "1/r**3": 1}, {"1/r**2": 1}]
     assert_equations(run.models["The same, from three orbits"], truth, 1e-3)
@@ -137,7 +159,7 @@ def test_example(path, request, capsys, tmp_path):
     out, err = capsys.readouterr()
     globals()[path.stem](run, out)
     assert "fit/s" not in err and "s/fit" not in err
-    assert path.stem == "quickstart" or list(tmp_path.glob("*.png"))
+    assert "savefig" not in path.read_text() or list(tmp_path.glob("*.png"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
