@@ -42,7 +42,8 @@ def emps() -> Iterator:
     library = slic.Polynomial(1) + slic.Terms("sign(x_t)")
     yield (model := slic.discover(x, t, inputs=inputs, order=2, library=library))
     c = dict(zip(model.terms, np.ravel(model.coefficients)))
-    yield f"mass {1 / c['u']:.2f}, frictions {-c['x_t'] / c['u']:.1f} and {-c['sign(x_t)'] / c['u']:.2f}"
+    mass, viscous, dry = np.array([1, -c["x_t"], -c["sign(x_t)"]]) / c["u"]
+    yield f"mass {mass:.2f}, frictions {viscous:.1f} and {dry:.2f}"
     yield f"test: {1e3 * free_run_error(model, datasets.emps('test'), 20):.2f} mm"
 
 

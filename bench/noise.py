@@ -1,6 +1,6 @@
 """Systems that noise drives, and the coverage of intervals under each kind of noise.
 
-python bench/noise.py stochastic|diffusion|coverage|lacking|maps [--draws N] [--first SEED]
+python bench/noise.py stochastic|peer|diffusion|coverage|lacking|maps [--draws N] [--first SEED]
 
 Seeds under 100 were used while the method was designed.
 """
@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,8 @@ from scipy.signal import lfilter
 
 import slic_jax as slic
 from slic_jax import metrics
+from slic_jax._terms.basis import bind
+from slic_jax._terms.scope import Scope
 
 jax.config.update("jax_enable_x64", True)
 Row = tuple[str, list[dict], Callable, float]
@@ -58,12 +61,12 @@ def heun(drift: Callable, h: float, kicks: jax.Array) -> jax.Array:
     return jax.lax.scan(step, jnp.ones_like(kicks[0]), kicks)[1]
 
 
-def stochastic() -> Iterator[Row]:
+def stochastic(discover: Callable = slic.discover) -> Iterator[Row]:
     def fit(system, level, skip, rng):
         drift, truth, amplitude, step, samples, degree = system
         kicks = amplitude * np.sqrt(step / 10) * rng.standard_normal((10 * samples, len(truth)))
         x = noisy(rng, np.asarray(heun(drift, step / 10, kicks))[:: 10 * skip], level)
-        return slic.discover(x, step * skip, library=slic.Polynomial(degree))
+        return discover(x, step * skip, library=slic.Polynomial(degree))
 
     for name, system in DRIVEN.items():
         for way, (level, skip) in WAYS.items():
@@ -73,6 +76,25 @@ def stochastic() -> Iterator[Row]:
                 functools.partial(fit, system, level, skip),
                 system[2],
             )
+
+
+def peer() -> Iterator[Row]:
+    """The same under SFI's estimator for noisy records. It needs StochasticForceInference 2.0."""
+    from SFI import OverdampedLangevinInference, TrajectoryCollection
+    from SFI.bases import monomials_up_to
+
+    def discover(x, step, library):
+        inference = OverdampedLangevinInference(TrajectoryCollection.from_arrays(X=x, dt=step))
+        inference.infer_force(monomials_up_to(order=library.degree, dim=x.shape[1], rank="vector"))
+        inference.sparsify_force(criterion="PASTIS")
+        found = np.reshape(inference.force_coefficients_full, (-1, x.shape[1]))
+        terms = bind(library, Scope(tuple("xyz"[: x.shape[1]]))).names
+        unknown = SimpleNamespace(process=np.nan)
+        return SimpleNamespace(
+            terms=terms, coefficients=found, standard_errors=np.nan, adequate=np.nan, noise=unknown
+        )
+
+    return stochastic(discover)
 
 
 def diffusion() -> Iterator[Row]:
@@ -153,7 +175,7 @@ def maps() -> Iterator[Row]:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (stochastic, diffusion, coverage, lacking, maps)}
+    suites = {suite.__name__: suite for suite in (stochastic, peer, diffusion, coverage, lacking, maps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--draws", type=int, default=25)

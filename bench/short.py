@@ -33,14 +33,22 @@ LORENZ = ["10*y - 10*x", "28*x - y - x*z", "x*y - 8*z/3"]
 HIDDEN = {
     "Lorenz from x and z": (LORENZ, [-8, 8, 27], 15, [5, 3, 20], 1, "xz"),
     "Lotka-Volterra from its prey": (["x - x*y/2", "x*y/4 - 0.75*y"], [5, 1], 30, [2, 1], 10, "x"),
-    "Rössler from x and z": (["-y - z", "x + y/5", "0.2 + x*z - 5.7*z"], [1, -6, 0], 50, [5, 2, 0.1], 8, "xz"),
-    "FitzHugh-Nagumo from v": (["x - x**3/3 - y + 0.5", "0.08*x + 0.056 - 0.064*y"], [-1, 1], 150, [2, -0.5], 50, "x"),
+    "Rössler from x and z": (
+        ["-y - z", "x + y/5", "0.2 + x*z - 5.7*z"], [1, -6, 0], 50, [5, 2, 0.1], 8, "xz",
+    ),
+    "FitzHugh-Nagumo from v": (
+        ["x - x**3/3 - y + 0.5", "0.08*x + 0.056 - 0.064*y"], [-1, 1], 150, [2, -0.5], 50, "x",
+    ),
     "Van der Pol from x (held out)": (["y", "2*y - x - 2*x**2*y"], [0.1, 0], 30, [3, 1], 10, "x"),
     "SIR from I": (["1.5*x*y - 0.4*x", "-1.5*x*y"], [0.01, 0.99], 20, [0.02, 0.7], 10, "x"),
     "Duffing from x (held out)": (["y", "x - x**3 - 0.15*y"], [2, 0], 30, [-1.5, 1], 8, "x"),
     "Brusselator from x": (["1 - 4*x + x**2*y", "3*x - x**2*y"], [1, 1], 25, [2, 2], 8, "x"),
-    "Chen from x and z (held out)": (["35*y - 35*x", "28*y - 7*x - x*z", "x*y - 3*z"], [-3, 2, 20], 6, [5, 4, 15], 0.4, "xz"),
-    "Crowded prey from its predator (held out)": (["x*y/2 - x", "y - y**2/20 - x*y/2"], [0.5, 8], 30, [4, 5], 8, "x"),
+    "Chen from x and z (held out)": (
+        ["35*y - 35*x", "28*y - 7*x - x*z", "x*y - 3*z"], [-3, 2, 20], 6, [5, 4, 15], 0.4, "xz",
+    ),
+    "Crowded prey from its predator (held out)": (
+        ["x*y/2 - x", "y - y**2/20 - x*y/2"], [0.5, 8], 30, [4, 5], 8, "x",
+    ),
     "Lorenz from x": (LORENZ, [-8, 8, 27], 15, [5, 3, 20], 1, "x"),
 }  # fmt: skip
 

@@ -224,7 +224,7 @@ def _driven(x: np.ndarray, step: float, u: np.ndarray) -> Driven:
 
 
 def silverbox(split: str = "train") -> Driven:
-    """An electronic Duffing oscillator, in volts: `"train"`, or the test `"multisine"` or `"arrow"`.
+    """An electronic Duffing oscillator, in volts: `"train"`, `"multisine"` or `"arrow"`.
 
     A test's first 50 samples may set the state, and are not scored. Wigren and Schoukens, ECC 2013.
     """

@@ -1,1 +1,1 @@
-"""The search in which every law is refitted in full: for short records, hidden states and constraints."""
+"""The search that refits every law in full: for short records, hidden states and constraints."""

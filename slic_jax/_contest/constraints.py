@@ -33,7 +33,7 @@ def conservation_laws(texts: Iterable[str] | None, names: Sequence[str]) -> np.n
 
 def transfers(laws: Float[np.ndarray, "laws states"]) -> Float[np.ndarray, "transfers states"]:
     """The ways to move as few states as the sums allow. A state that is in none moves alone."""
-    tied = laws.any(axis=0)
+    tied = np.abs(laws).sum(axis=0) > 0
     if tied.sum() > _MOST_TIED:
         raise ValueError(f"conserved ties {tied.sum()} states, and the limit is {_MOST_TIED}.")
     found = list(np.eye(len(tied))[~tied])
@@ -49,7 +49,7 @@ def transfers(laws: Float[np.ndarray, "laws states"]) -> Float[np.ndarray, "tran
 def at_zero(
     basis: Basis, states: int, signed: Iterable[str]
 ) -> Float[np.ndarray, "states terms k"]:
-    """Each term where a state is zero, at many values of the rest. Only `signed` ones are negative."""
+    """Each term where a state is zero, at many values of the rest. Only `signed` ones go below."""
     rng = np.random.default_rng(0)
     values = {name: 10 ** rng.uniform(-3, 3, _PROBES) for name in basis.scope.names}
     values |= {name: values[name] * rng.choice([-1, 1], _PROBES) for name in signed}
@@ -90,7 +90,7 @@ def balanced(
                 break
         else:
             raise ValueError(
-                f"conserved contradicts what is known: the term {names[term]!r} changes the sum, "
-                "and no other equation may balance it."
+                f"conserved contradicts what is known: the term {names[int(term)]!r} changes the "
+                "sum, and no other equation may balance it."
             )
     return fixed

@@ -26,7 +26,8 @@ from .._terms.basis import Basis
 from .finish import filter_for, polished
 from .fitting import problem_of
 from .offer import Channels, Offer, Plan, most_terms
-from .trial import LOOSE, SHORT, Entrant, Problem, refitted
+from .problem import LOOSE, SHORT, Entrant, Problem
+from .trial import refitted
 
 # Where a hidden state starts, in its size in the record that the law was fitted to.
 _GUESSES = np.array([0.5, -0.5])

@@ -20,7 +20,8 @@ from .._select.result import Fit
 from .._select.shortlist import Columns, Law, Step
 from .._terms.basis import Basis
 from .offer import Channels
-from .trial import Entrant, Problem, gauss_newton, restraint
+from .problem import Entrant, Problem
+from .step import gauss_newton, restraint
 
 
 @dataclasses.dataclass(frozen=True)

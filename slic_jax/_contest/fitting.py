@@ -21,8 +21,8 @@ from .._select.result import Fault, Fit
 from .._terms.right_side import Path
 from .finish import filter_for, polished
 from .offer import Offer
+from .problem import SHORT, Entrant, Problem
 from .search import Regress, contest
-from .trial import SHORT, Entrant, Problem
 
 # In fewer samples than this a spike cannot be told from a quick start.
 _FEWEST_FOR_SPIKES = 30

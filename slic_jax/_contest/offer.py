@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, Int
 from .._fit.evidence import prior_odds
 from .._runtime.modes import Mode, in_mode
 from .._select.prior import Prior
-from .._select.score import Rules
 from .._terms.basis import Basis
 from .._terms.expression import Symbol
 from .constraints import at_zero, balanced, transfers
@@ -109,19 +108,20 @@ class Offer(NamedTuple):
             both = serving * (1.0 + (ways != 0) @ required[:, term])
             needed[both.argmax(), term] |= not (needed[:, term] & serving).any()
         with in_mode(Mode.HOST):
-            odds = prior_odds(Rules(usable, needed, np.broadcast_to(basis.degrees, usable.shape)))
+            odds = prior_odds(Prior(usable, needed, fixed, basis.degrees).rules())
         way, term = np.nonzero(usable)
         # Idle channels fill the places of any that are ruled out, so that those compile nothing.
-        idle = 1 + (usable.size - len(way)) * (0 < len(way) and usable.size <= _MOST_PADDED)
-        listed = lambda values: np.pad(values, [(0, idle)] + [(0, 0)] * (values.ndim - 1))
+        idle = 1 + (usable.size - len(way)) * (len(way) > 0 and usable.size <= _MOST_PADDED)
+        listed: Any = lambda values: np.pad(values, [(0, idle)] + [(0, 0)] * (values.ndim - 1))
         channels = Channels(listed(ways[way]), listed(term.astype(np.int32)))
         most = min(len(way) + idle, max(most_terms(states), needed.sum() + states))
         alike = signed is not None or laws.any() or (basis.parameters and from_formulas.any())
-        return Offer(
-            Plan(int(most), tuple(hidden), bool(alike)), channels,
-            *(listed(each[usable]) for each in (low, high, needed, odds)),
-            fixed, _links(basis, channels, fixed, hidden),
-        )  # fmt: skip
+        plan, links = (
+            Plan(int(most), tuple(hidden), bool(alike)),
+            _links(basis, channels, fixed, hidden),
+        )
+        fields: Any = *(listed(each[usable]) for each in (low, high, needed, odds)), fixed, links
+        return Offer(plan, channels, *fields)
 
 
 def _links(

@@ -9,11 +9,13 @@ from .._fit.evidence import STEADY_SHARE
 from .._numerics.arrays import log, pad_to
 from .._numerics.lapack import triangularise
 from .._runtime.programs import program
+from .._select.criteria import CRITERIA
 from .._select.least_squares import Factor, Subset, tolerance
 from .._select.moves import descend
 from .._select.score import Rules, Score
 from .._select.search import eliminate
-from .trial import LOOSE, Entrant, Problem, restraint
+from .problem import LOOSE, Entrant, Problem
+from .step import restraint
 
 # Past this many channels only the most promising are searched.
 _WIDEST = 96
@@ -31,7 +33,7 @@ def fingerprints(entrants: Entrant) -> Int[Array, "..."]:
 
 @program
 def linear_problem(problem: Problem, parent: Entrant) -> Factor:
-    """Its columns are the channels and then the constants, and its target lacks the free channels."""
+    """Its columns are the channels and the constants. Its target is for all but the links."""
     index = jnp.arange(len(parent.values))
     model, white = problem.whitened(parent, index, parent.substeps)
     columns = jnp.concatenate(
@@ -87,7 +89,9 @@ def proposed(
         linear = triangularise(linear[jnp.append(kept, -1)])
         rules, support, low, high = jax.tree.map(lambda x: x[kept], (rules, support, low, high))
     index, floor = jnp.arange(len(kept)), (3 * tolerance(rows)) ** 2 + 0 * rows
-    score = Score(rows, floor, jnp.zeros(len(kept) + 1, rows.dtype), jnp.array(True), _no_criterion)
+    score = Score(
+        rows, floor, jnp.zeros(len(kept) + 1, rows.dtype), jnp.array(True), CRITERIA["slic"]
+    )
     lawless = lambda found: (
         found.support & ((found.coefficients < low) | (found.coefficients > high))
     )
@@ -149,7 +153,3 @@ def proposed(
     favoured = jnp.argsort(jnp.argsort(jnp.where(fresh, prices, jnp.inf))) < count // 2
     best = jnp.lexsort((prices, ~(fresh & favoured)))[:count]
     return jax.tree.map(lambda leaf: leaf[best], children), prices[best] < jnp.inf
-
-
-def _no_criterion(candidate: object) -> float:
-    return 0.0

@@ -13,9 +13,10 @@ from .._runtime.modes import on_host, xp
 from .._runtime.programs import rehearsing
 from .._select.moves import Rivals
 from .._select.result import RunnerUp
+from .problem import Entrant, Problem
 from .proposals import fingerprints, linear_problem, proposed
 from .starts import nearest, starts
-from .trial import Entrant, Problem, refitted
+from .trial import refitted
 
 # A law that scores this much worse than the best is not built upon.
 _MARGIN = 20.0
@@ -71,7 +72,8 @@ class Pool(NamedTuple):
         gained = (new.score.min() < self.entrants.score[0] - 0.1) | self.urgent[0]
         gained |= urgent | self.waiting_urgently
         idle = xp.where(gained, 0, self.idle + 1).astype(np.int32)
-        return Pool(*jax.tree.map(lambda leaf: leaf[order], both), self.round + 1, idle)
+        entrants, urgent, spent = jax.tree.map(lambda leaf: leaf[order], both)
+        return Pool(entrants, urgent, spent, self.round + 1, idle)
 
     @property
     def waiting_urgently(self) -> Bool[Array, ""]:
@@ -143,9 +145,11 @@ def contest(
         place, prints = pool.waiting.argmax(), fingerprints(pool.entrants)
         parent = jax.tree.map(lambda leaf: leaf[place], pool.entrants)
         tried = xp.where((pool.entrants.score < np.inf) & ~pool.urgent, prints, -1)
-        children = on_host(proposed(problem, parent, linear_problem(problem, parent), tried, count))
+        children, new = on_host(
+            proposed(problem, parent, linear_problem(problem, parent), tried, count)
+        )
         alike = (prints == prints[place]) & (pool.urgent == pool.urgent[place])
-        return Heat(*children, parent.substeps, pool.spent | alike)
+        return Heat(children, new, parent.substeps, pool.spent | alike)
 
     def play(pool: Pool) -> Pool:
         raw = (pool.round < heats) & choices

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from .._numerics.arrays import divide, magnitude, root
 from .._runtime.programs import program
 from .._terms.right_side import Path
-from .trial import LOOSE, Entrant, Problem
+from .problem import LOOSE, Entrant, Problem
 
 # A guess at the readings' variance as a share of the signal's. The first step corrects it.
 _NOISE = 1e-3
@@ -90,7 +90,7 @@ def starts(problem: Problem, path: Array, law: tuple[Array, Array] | None, count
 
 @program
 def nearest(problem: Problem, entrant: Entrant, table: Array, parameters: Array) -> Entrant:
-    """With as much of this law as the constraints allow. An equation that has a link keeps to it."""
+    """With as much of this law as the constraints allow. An equation with a link keeps to it."""
     offer, (directions, terms) = problem.offer, problem.offer.channels
     own = jnp.nan_to_num(table - offer.fixed).T[terms]
     linked = offer.moved_by(entrant.links)

@@ -226,7 +226,8 @@ def refit(
 ) -> Finding:
     """Improve on `start`. `criterions` is the regression that came first.
 
-    A start that `stands` is kept if a misfit remains. Forecasts of one step say little of a slow misfit.
+    A start that `stands` is kept if a misfit remains.
+    Forecasts of one step say little of a slow one.
     """
     states, order = len(readings.values), readings.dynamics.order
     units, time_unit = on_host((readings.units, readings.time_unit))

@@ -11,7 +11,7 @@ from .report import number
 
 def noise_lines(noise: Noise, variables: Sequence[str], equations: Sequence[str]) -> Iterator[str]:
     terms = [
-        spell(product(*((Symbol(variables[i - 1]), 1) for i in pair if i)))
+        spell(product(*((Symbol(variables[int(i) - 1]), 1) for i in pair if i)))
         for pair in pairs(len(variables)).T
     ]
     for equation, size, law in zip(

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._contest.constraints import conservation_laws
 from .._contest.offer import Offer
-from .._contest.trial import SHORT
+from .._contest.problem import SHORT
 from .._data.hidden import initial_values
 from .._data.reading import Measurements
 from .._filter.fitting import can_filter
@@ -74,7 +74,7 @@ class Knowledge(NamedTuple):
                 return None
             raise ValueError(
                 f"x is too large for hidden states or constraints: {data.samples:,} samples of "
-                f"{len(data.names)} states with {len(basis.terms)} terms. Use fewer samples or terms."
+                f"{len(data.names)} states with {len(basis.terms)} terms. Use fewer of those."
             )
         signed = list(data.inputs)
         if namespace(data.runs) is np:
@@ -91,12 +91,12 @@ class Knowledge(NamedTuple):
             )
             if links[0] >= 0 and not pinned:
                 yield (
-                    f"The data cannot fix the scale of {name}, which is set so that one term has the "
-                    "coefficient 1. Adding measured terms to it would give other forms of this law."
+                    f"The data cannot fix the scale of {name}, which is set so that one term has "
+                    "the coefficient 1. Adding measured terms to it gives other forms of this law."
                 )
 
     def contradictions(self, data: Measurements) -> Iterator[str]:
-        """By the readings alone, since a fit that is held to false knowledge overstates the noise."""
+        """By the readings alone, since a fit that is held to a falsehood overstates the noise."""
         if not (self.binding or self.nonnegative) or namespace(data.runs, self.initial) is not np:
             return
         runs = [run.values[:, : len(data.names)] for run in data.runs]
@@ -118,7 +118,8 @@ class Knowledge(NamedTuple):
             kept = np.sum(jumps**2) / 2 >= np.sum(drift**2) * np.exp(-_CLEAR / len(drift) ** 0.5)
             if not kept and np.ptp(drift) > 1e-3 * max(np.abs(each).max() for each in sums):
                 names = ", ".join(np.array(data.names)[law != 0])
-                yield f"The data contradicts conserved: the sum of {names} drifts by {number(np.ptp(drift))}."
+                by = number(np.ptp(drift))
+                yield f"The data contradicts conserved: the sum of {names} drifts by {by}."
 
 
 def is_short(data: Measurements) -> bool:

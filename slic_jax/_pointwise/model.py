@@ -128,7 +128,7 @@ class StateModel(Model):
             ]
             if not split_runs(x)[1]:
                 return precision.hand_back(found[0])
-            gather = list if isinstance(x, list | tuple) else xp.stack
+            gather: Any = list if isinstance(x, list | tuple) else xp.stack
             return precision.hand_back(Estimate(*map(gather, zip(*found))))
 
     def _own_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -112,7 +112,7 @@ def retried(
     wanted: Callable[[State], Bool[Array, ""]],
     better: Callable[[State, State], Bool[Array, ""]],
 ) -> State:
-    """`attempt(False)`, or `attempt(True)` if that is `wanted` after it and is `better(first, second)`.
+    """`attempt(False)`, or `attempt(True)` if that is `wanted` after the first, and is `better`.
 
     Traced, the attempt is compiled only once. It has no reverse mode.
     """
