@@ -18,7 +18,7 @@ model = slic.discover(
 print(model)
 
 # With no law, one hidden state is enough to follow the outbreak.
-free = slic.discover(in_bed, day, names=["I"], hidden=1, library=slic.Polynomial(2))
+free = slic.discover(in_bed, day, names=["I"], hidden=1)
 print(free)
 start = free.estimate(in_bed, day).states[0]
 print(f"RMSE: {np.sqrt(np.mean((free.simulate(start, day).states[:, 0] - in_bed) ** 2)):.1f}")

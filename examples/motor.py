@@ -4,7 +4,7 @@ import slic_jax as slic
 from slic_jax import datasets
 
 x, t, inputs = datasets.emps()
-library = slic.Terms("1", "u", "x_t", "x_t**2", "x_t**3", "sign(x_t)")
+library = slic.Polynomial(1) + slic.Terms("sign(x_t)")
 model = slic.discover(x, t, inputs=inputs, order=2, library=library)
 print(model)
 

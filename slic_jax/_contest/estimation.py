@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from .._data.hidden import packed_with
 from .._data.record import Record, Run
+from .._filter.fitting import can_filter
 from .._filter.noise import Kind, Linearised
 from .._filter.readings import Dynamics
 from .._noise.levels import Noise
@@ -157,6 +158,11 @@ def estimated(
 ) -> Estimate:
     """`given` holds the fit, the noise, the joins and the size of each state."""
     table = given[0].coefficients.T
+    if not can_filter(dynamics.order * len(table), len(run.values)):
+        raise ValueError(
+            f"x is too large to estimate: {len(run.values):,} samples of {len(table)} states. Pass "
+            "it in pieces."
+        )
     none, states = np.zeros(table.shape, bool), len(table)
     prior = Prior(none, none, np.zeros(table.shape), basis.degrees)
     offer = Offer.of(basis, prior)
