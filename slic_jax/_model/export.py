@@ -17,6 +17,7 @@ from .._select.result import Fit
 from .._terms.basis import Basis
 from .._terms.expression import Algebra, interpret, symbols
 from .._terms.scope import Term
+from .._terms.signals import delays_among
 
 _SPELLINGS = {"abs": "Abs", "arcsin": "asin", "arccos": "acos", "arctan": "atan"}
 _LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\hat{}", "~": r"\sim ", " ": r"\ ", "\n": r"\ "} | {
@@ -79,6 +80,12 @@ def to_sympy(
     values = dict(meanings or {}) | {
         p.name: sympy.Float(float(v), digits) for p, v in zip(basis.parameters, fit.parameters)
     }
+
+    for name, (variable, lag) in delays_among(basis.scope.variables).items():
+        earlier = sympy.Symbol("t") - (
+            values[lag] if isinstance(lag, str) else _SYMBOLIC.number(lag)
+        )
+        values[name] = sympy.Function(variable)(earlier)  # pyright: ignore
 
     def equation(name: str, coefficients: np.ndarray) -> Any:
         parts = (

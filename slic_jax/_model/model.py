@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._runtime.precision import is_traced
 from .._select.result import Fit
 from .._terms.basis import Basis
+from .._terms.library import Library
 from . import report, schema, storage
 
 if TYPE_CHECKING:
@@ -38,6 +39,13 @@ class Model(eqx.Module):
     def terms(self) -> tuple[str, ...]:
         """The name of each row of `coefficients`."""
         return self.basis.names
+
+    @property
+    def library(self) -> Library:
+        """The terms that were on offer in the end. Pass it to a batch or a traced call, neither of
+        which can grow its own.
+        """
+        return self.basis.library
 
     @property
     def coefficients(self) -> Float[Array, "terms equations"]:

@@ -10,8 +10,8 @@ from .._terms.basis import Basis
 from .._terms.expression import Product, Sum
 
 # A rise of 6 in −2 log likelihood is odds of 20 to 1.
-_CLOSE = 6.0
-_MOST_PER_EQUATION = 3
+CLOSE = 6.0
+MOST_PER_EQUATION = 3
 _ALIKE = 0.5
 # Under a misfit that is not noise, a change of the RSS by this factor (in logarithms) means little.
 _MISFIT_SLACK = 0.25
@@ -93,17 +93,17 @@ def alternatives(
         )
         moves = [
             (swap[i], i, int(fit.rivals.substitute[i, e]))
-            for i in np.flatnonzero(swap < _CLOSE + slack)
+            for i in np.flatnonzero(swap < CLOSE + slack)
         ]
         moves += [
             (toggle[i], *((i, None) if chosen[i] else (None, i)))
-            for i in np.flatnonzero(toggle < _CLOSE)
+            for i in np.flatnonzero(toggle < CLOSE)
         ]
         other = fit.runner_up.support[:, e]
-        if fit.runner_up.rise < _CLOSE and max(sum(other & ~chosen), sum(chosen & ~other)) > 1:
+        if fit.runner_up.rise < CLOSE and max(sum(other & ~chosen), sum(chosen & ~other)) > 1:
             kept = tuple(name for name, held in zip(terms, other) if held)
             found.append(Alternative(equation, kept, None, None, float(fit.runner_up.rise)))
-        for score, dropped, added in sorted(moves, key=lambda move: move[0])[:_MOST_PER_EQUATION]:
+        for score, dropped, added in sorted(moves, key=lambda move: move[0])[:MOST_PER_EQUATION]:
             kept = tuple(
                 name for i, name in enumerate(terms) if (chosen[i] and i != dropped) or i == added
             )
@@ -163,13 +163,13 @@ def _lookalike_notes(
     fit: Fit, terms: Sequence[str], equation: int, close: Sequence[Alternative]
 ) -> Iterator[str]:
     """A misfit that is not noise can move a coefficient onto a term of much the same shape."""
-    dispensable = fit.rivals.toggle[:, equation] < _CLOSE + _MISFIT_SLACK * fit.rows
+    dispensable = fit.rivals.toggle[:, equation] < CLOSE + _MISFIT_SLACK * fit.rows
     alike = np.flatnonzero(
         (fit.coefficients[:, equation] != 0) & (dispensable | (fit.likeness[:, equation] > _ALIKE))
     )
     swaps = [(terms.index(a.dropped), terms.index(a.added)) for a in close if a.dropped and a.added]
     pairs = [*swaps, *((int(i), int(fit.lookalike[i, equation])) for i in alike)]
-    if pairs := list(dict.fromkeys(tuple(sorted(pair)) for pair in pairs))[:_MOST_PER_EQUATION]:
+    if pairs := list(dict.fromkeys(tuple(sorted(pair)) for pair in pairs))[:MOST_PER_EQUATION]:
         named = "; ".join(f"{terms[i]} and {terms[j]}" for i, j in pairs)
         yield f"With that misfit, these terms are hard to tell apart: {named}."
 

@@ -54,7 +54,10 @@ class PointState(NamedTuple):
     coefficients: Float[Array, "terms equations"]
 
 
-def _weights(residuals: Array, means: Array, carried: Array, given: Array) -> Float[Array, " n"]:
+@program
+def sample_weights(
+    residuals: Array, means: Array, carried: Array, given: Array
+) -> Float[Array, " n"]:
     """One over each sample's variance, shared by the equations, and less for an outlier."""
     used, squares = given > 0, given * residuals**2
     squares /= magnitude(squares)[:, None]
@@ -90,7 +93,7 @@ def _following(points: Points, smooth: Array, basis: Basis, fit: Fit) -> PointSt
     carried = noisy * total(
         side.jacobian**2 * jnp.mean(rough**2, axis=1, where=used)[:, None, None]
     )
-    weights = _weights(residuals, targets - residuals, carried, points.weights)
+    weights = sample_weights(residuals, targets - residuals, carried, points.weights)
 
     # Pure noise leaves neighbours unrelated, both in time and along each variable.
     keys = jnp.concatenate([variables, points.times[None]])

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._numerics.arrays import divide, root
 from .._runtime.derivatives import without_derivative
 from .._runtime.loops import pick
-from .._runtime.modes import Mode, mode, on_host
+from .._runtime.modes import Mode, mode, on_host, xp
 from .._runtime.programs import program
 from .annealing import CHAINS, anneal
 from .chart import Chart
@@ -25,6 +25,13 @@ from .variable_projection import Linearisation, Profile
 _MOST_ROUNDS = 10
 # The standard deviation of a value drawn at random between the bounds, as a share of their range.
 UNINFORMED = 12**-0.5
+
+
+class Estimates(NamedTuple):
+    """Constants that have already been placed, for a later stage to refine."""
+
+    values: Float[ArrayLike, " parameters"]
+    errors: Float[ArrayLike, " parameters"]
 
 
 class _Candidate(NamedTuple):
@@ -163,6 +170,12 @@ def regress_with_parameters(
     if not len(bounds):
         return regress(rows_at, bounds[:, 0], selection)
     return on_host(_regress(as_pytree(rows_at), bounds, selection, most_charge))
+
+
+def regress_at(rows_at: RowsAt, estimates: Estimates, selection: Selection) -> Fit:
+    """Choose the terms alone, which spares the search for constants and its compilation."""
+    values, errors = map(xp.asarray, estimates)
+    return regress(rows_at, values, selection).replace(parameter_errors=errors)
 
 
 @program(static=("most_charge",))

@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +19,13 @@ from .expression import (
     degree,
     interpret,
     spell,
+    substituted,
     symbols,
     walk,
 )
-from .library import Library, check_size
+from .library import Library, Listed, check_size
 from .scope import Parameter, Scope, Term
+from .signals import delays_among
 
 _MOST_MASKED = 16
 
@@ -64,8 +65,9 @@ class Basis:
         parameters = tuple(p._replace(name=f"p{i}") for i, p in enumerate(self.parameters))
         names = dict(zip(self.scope.names, scope.names))
         names |= {old.name: new.name for old, new in zip(self.parameters, parameters)}
-        terms = tuple(term._replace(product=_renamed(term.product, names)) for term in self.terms)
-        return _shared(Basis(terms, scope, parameters))
+        symbols = {old: Symbol(new) for old, new in names.items()}
+        terms = (term._replace(product=_unnamed(term.product, symbols)) for term in self.terms)
+        return _shared(Basis(tuple(terms), scope, parameters))
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -97,6 +99,15 @@ class Basis:
     def user_calls(self) -> frozenset[UserCall]:
         parts = (part for term in self.terms for part in walk(term.product))
         return frozenset(part for part in parts if isinstance(part, UserCall))
+
+    def in_use(self, coefficients: Float[ArrayLike, "terms equations"]) -> frozenset[str]:
+        """The variables and parameters in the terms that have these concrete coefficients."""
+        used = (term for term, row in zip(self.terms, np.asarray(coefficients)) if row.any())
+        return frozenset().union(*(symbols(term.product) for term in used))
+
+    @property
+    def library(self) -> Library:
+        return Listed(self.terms, self.names, self.parameters)
 
     def captured(self) -> list[Array]:
         """The arrays that users' functions close over, which may be traced."""
@@ -154,17 +165,8 @@ class Basis:
 _shared = functools.lru_cache(maxsize=256)(lambda basis: basis)
 
 
-def _renamed(node: Any, names: Mapping[str, str]) -> Any:
-    match node:
-        case Symbol():
-            return Symbol(names[node.name])
-        case UserCall():
-            return UserCall("f", _renamed(node.arguments, names), node.function)
-        case tuple():
-            return tuple(_renamed(part, names) for part in node)
-        case _ if isinstance(node, Expression):
-            return type(node)(*(_renamed(field, names) for field in vars(node).values()))
-    return node
+def _unnamed(term: Product, symbols: Mapping[str, Symbol]) -> Product:
+    return substituted(term, symbols, lambda _: "f")
 
 
 def _masked_products(factors: list[Array], table: np.ndarray) -> Float[Array, "terms ..."]:
@@ -181,6 +183,13 @@ def _masked_products(factors: list[Array], table: np.ndarray) -> Float[Array, "t
         taken, layer = (False, 1) if place is None else layers.pop(place)
         layers.append((taken | uses, jnp.where(uses, factor, layer)))
     return functools.reduce(jnp.multiply, (layer for _, layer in layers))
+
+
+def bind_signals(basis: Basis, signals: tuple[str, ...]) -> Basis:
+    """With `signals`, which were among the scope's extras, as its last variables."""
+    variables, extras, _ = basis.scope
+    scope = Scope(variables + signals, tuple(name for name in extras if name not in signals))
+    return Basis(tuple(map(scope.canonical, basis.terms)), scope, basis.parameters)
 
 
 def bind(library: Library, scope: Scope) -> Basis:
@@ -204,11 +213,12 @@ def _bind(library: Library, scope: Scope) -> Basis:
         if basis.names.count(name) > 1:
             raise ValueError(f"library has two different terms that are both spelt {name!r}.")
     declared = [parameter.name for parameter in basis.parameters]
+    lags = {delay.lag for delay in delays_among(scope.names).values()}
     for name in declared:
         if declared.count(name) > 1:
             raise ValueError(f"library gives the parameter {name!r} two different bounds.")
         if name in scope.names:
             raise ValueError(f"library: the parameter {name!r} has the name of a variable.")
-        if name not in basis.symbols:
+        if name not in basis.symbols | lags:
             raise ValueError(f"library declares the parameter {name!r}, but no term uses it.")
     return basis

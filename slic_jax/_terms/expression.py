@@ -100,6 +100,24 @@ def symbols(node: Expression) -> set[str]:
     return {part.name for part in walk(node) if isinstance(part, Symbol)}
 
 
+def substituted(
+    node: Any, meanings: Mapping[str, Expression], renamed: Callable[[str], str] = str
+) -> Any:
+    """With each symbol that has a meaning replaced by it, and users' functions `renamed`."""
+    match node:
+        case Symbol():
+            return meanings.get(node.name, node)
+        case UserCall():
+            return UserCall(
+                renamed(node.name), substituted(node.arguments, meanings), node.function
+            )
+        case tuple():
+            return tuple(substituted(part, meanings, renamed) for part in node)
+        case _ if isinstance(node, Expression):
+            return type(node)(*substituted(tuple(vars(node).values()), meanings, renamed))
+    return node
+
+
 def ordered(term: Product, variables: Sequence[str]) -> Product:
     """Put factors in their standard order: numbers and parameters, variables, then the rest."""
 

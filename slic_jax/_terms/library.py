@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import jax
 
 from .._checks import in_order, whole_number
-from .expression import Call, Expression, Number, Product, Symbol, UserCall, product, spell
+from .expression import Call, Expression, Number, Product, Symbol, UserCall, product, spell, symbols
 from .scope import Parameter, Scope, Term, bounded
 
 MOST_TERMS = 1000
@@ -48,6 +48,10 @@ class Library(abc.ABC):
     def unknowns(self) -> tuple[Parameter, ...]:
         """The unknown constants inside the terms."""
         return ()
+
+    def spellings(self) -> tuple[str, ...]:
+        """Text that mentions every variable which is asked for by name."""
+        return getattr(self, "of", None) or ()
 
     def __add__(self, other: "Library") -> "Library":
         return (
@@ -107,6 +111,8 @@ class Terms(Library):
     log, sqrt, abs, sign, sinh, cosh, tanh, arcsin, arccos and arctan. It is parsed, never run.
     `parameters` maps each unknown constant to its bounds; it is fitted with the choice of terms.
 
+    A state or an input may be delayed, by a number or by an unknown constant: `"x(t - 1.5)"`,
+    `"u(t - s)"`. With `order=2` another state's second derivative may be a factor: `"y_tt*cos(x)"`.
     A PDE's terms may also use the coordinates and derivatives: `"u_xx"`, `"u*v_x"`, `"(u**2)_x"`.
     """
 
@@ -129,6 +135,37 @@ class Terms(Library):
 
     def unknowns(self) -> tuple[Parameter, ...]:
         return self.parameters
+
+    def spellings(self) -> tuple[str, ...]:
+        return self.texts
+
+
+@dataclass(frozen=True)
+class Listed(Library):
+    """Terms that are already trees, such as those of a model."""
+
+    terms: tuple[Term, ...]
+    names: tuple[str, ...]
+    parameters: tuple[Parameter, ...]
+
+    def expand(self, scope: Scope) -> Iterable[Term]:
+        used = set().union(*(symbols(term.product) for term in self.terms))
+        for name in sorted(used - {*scope.names, *(p.name for p in self.parameters)}):
+            raise ValueError(
+                f"library has terms in {name!r}, which is not a variable here. Give the names, "
+                "inputs and order of the model that it came from."
+            )
+        return self.terms
+
+    def unknowns(self) -> tuple[Parameter, ...]:
+        return self.parameters
+
+    def spellings(self) -> tuple[str, ...]:
+        return self.names
+
+    def __repr__(self) -> str:
+        bounds = {name: (low, high) for name, low, high in self.parameters}
+        return f"Terms({', '.join(map(repr, self.names))}{f', parameters={bounds}' * bool(bounds)})"
 
 
 @dataclass(frozen=True, init=False)
@@ -171,6 +208,9 @@ class _Joined(Library):
 
     def unknowns(self) -> tuple[Parameter, ...]:
         return self.left.unknowns() + self.right.unknowns()
+
+    def spellings(self) -> tuple[str, ...]:
+        return self.left.spellings() + self.right.spellings()
 
     def __repr__(self) -> str:
         return f"({self.left!r} {'*' if self.multiplied else '+'} {self.right!r})"

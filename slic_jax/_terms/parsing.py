@@ -23,12 +23,13 @@ from .expression import (
     product,
     symbols,
 )
+from .signals import with_standard_delays
 
 LONGEST_TERM = 300
 # Multiplying out a higher power of a product could overflow its numbers alone, as in (x/10)**400.
 _HIGHEST_POWER_OF_PRODUCT = 50
 _HIGHEST_POWER = 10**6
-_DOUBLES = Algebra(np.float64, lambda name, x: getattr(np, name)(x), lambda *_: np.float64("nan"))
+DOUBLES = Algebra(np.float64, lambda name, x: getattr(np, name)(x), lambda *_: np.float64("nan"))
 
 
 def parse(text: str, names: Sequence[str] | None = None) -> Product:
@@ -41,6 +42,7 @@ def parse(text: str, names: Sequence[str] | None = None) -> Product:
     stand_ins = {f"_name{i}_": name for i, name in enumerate(names or ())}
     source = text
     if names:
+        source = with_standard_delays(text, names)
         choices = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True))
         source = re.sub(
             rf"(?<![\w.])(?:{choices})(?![\w(])", lambda m: f"_name{names.index(m[0])}_", source
@@ -84,6 +86,12 @@ def read_formula(
             ):
                 return own[function](tuple(map(read, given)))
             case ast.Call(ast.Name(function), [argument], []):
+                if function not in FUNCTIONS and f"{function}(t" in text:
+                    raise ValueError(
+                        f"{function!r} is not a known function. {suggestion(function, FUNCTIONS)} "
+                        "A delay is a state or an input at t less a number or a constant, as in "
+                        "x(t - 2), in a library for discover or discover_map."
+                    )
                 if function not in FUNCTIONS:
                     raise ValueError(
                         f"{function!r} is not a known function. {suggestion(function, FUNCTIONS)}"
@@ -137,7 +145,7 @@ def _in_range(term: Product) -> Product:
     # NaN passes through arithmetic quietly, so only the parts that hold no symbol can raise.
     try:
         with np.errstate(all="raise", under="ignore"):
-            interpret(term, dict.fromkeys(symbols(term), np.float64("nan")), _DOUBLES)
+            interpret(term, dict.fromkeys(symbols(term), np.float64("nan")), DOUBLES)
     except (FloatingPointError, OverflowError):
         raise ValueError("a constant in it is too large, or is not a real number.") from None
     return term

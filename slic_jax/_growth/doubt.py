@@ -1,0 +1,33 @@
+"""Whether the cubic's fit calls for a wider search. A sound one must cost next to nothing more."""
+
+import numpy as np
+
+from .._select.prior import Prior
+from .._select.result import Fit
+from .pool import monomials
+
+# In standard errors. A series that fits ends in terms that are not much firmer than the first one
+# left out. Set on ODEBench, where no such stand-in for a law of several states passed 60.
+_FIRM = 100.0
+# The ratio of x³ to x in the best cubic for sin(x): −1/6 near zero, and −0.11 over a whole turn.
+_SINE = (-0.19, -0.09)
+# With fewer rows than this, the filter's test for a missing term has little power.
+_SHORT = 400
+
+
+def in_doubt(fit: Fit, prior: Prior, variables: int, driven_by_noise: bool) -> bool:
+    """Whether the fit is not adequate, or its terms look like the start of a series."""
+    if not np.asarray(fit.adequate).all() or (driven_by_noise and float(fit.rows) < _SHORT):
+        return True
+    terms, errors = monomials(variables, 3), np.asarray(fit.standard_errors).T
+    coefficients = np.asarray(fit.coefficients).T * np.asarray(prior.allowed)
+    used, degrees = coefficients != 0, np.array(list(map(len, terms)))
+    count = lambda flags: (used & flags).sum(axis=1)
+    dense = 4 * count(True) >= 3 * len(terms)
+    many = (count(degrees == 3) > 1) | ((count(degrees > 1) > 1) & (count(True) > variables + 1))
+    fading = count((degrees > 1) & (np.abs(coefficients) < _FIRM * errors)) > 0
+    linear, cubed = (
+        coefficients[:, [terms.index((i,) * n) for i in range(variables)]] for n in (1, 3)
+    )
+    sine = (_SINE[0] * linear**2 < cubed * linear) & (cubed * linear < _SINE[1] * linear**2)
+    return bool(dense.any() or (many & fading).any() or sine.any())

@@ -1,0 +1,178 @@
+"""Find each equation's form on rows that are made again as the laws improve."""
+
+import abc
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from scipy.sparse import csr_array
+
+from .._fit.evidence import charges, prior_odds
+from .._fit.lineariser import Weighing
+from .._noise.adequacy import NEGLIGIBLE
+from .._select.criteria import Criterion
+from .._select.prior import Prior
+from .._select.result import Fit
+from .laws import Cloud, Factor, Form, Law, Part
+from .pool import Operator, factors_for, monomials, whole_pool
+from .regression import Regression, Tariff
+from .search import Search
+
+_MOST_ROUNDS = 4
+_CARRIED_OVER = 12
+
+
+class Mixed(NamedTuple):
+    """One equation's white rows: target ≈ mixing @ projection @ (its right side at each sample)."""
+
+    mixing: Float[np.ndarray, "white rows"]
+    target: Float[np.ndarray, " white"]
+    least: float = 0.0
+    """An RSS so far within the rows' known errors that a lower one means nothing."""
+
+
+class AbstractScreen(abc.ABC):
+    """What a kind of equation supplies: a few hundred rows, for given laws of all equations."""
+
+    cloud: Cloud
+    projection: csr_array
+    weighing: Weighing
+
+    @abc.abstractmethod
+    def rows(self, equation: int, laws: Sequence[Law], explained: Sequence[bool]) -> Mixed:
+        """Only the laws that have `explained` their own rows may be relied on."""
+
+    @abc.abstractmethod
+    def explains(self, equation: int, law: Law) -> bool:
+        """Whether noise accounts for what the law leaves of its rows."""
+
+    @abc.abstractmethod
+    def after(self, laws: Sequence[Law], explained: Sequence[bool]) -> "AbstractScreen":
+        """The rows with their noise, and any states, fitted to these laws."""
+
+
+class Finalist(NamedTuple):
+    law: Law
+    errors: dict[Factor, Float[np.ndarray, " constants"]]
+    rivals: list[Law]
+    """The other laws that were tried, the best first."""
+    explained: bool
+
+
+def cubic_law(coefficients: Float[np.ndarray, " terms"], variables: int) -> Law:
+    every, used = monomials(variables, 3), np.flatnonzero(coefficients)
+    return Law(Form(tuple(Part(every[i]) for i in used), {}), coefficients[used])
+
+
+def _with_fixed(law: Law, fixed: Law) -> Law:
+    form = law.form._replace(parts=law.form.parts + fixed.form.parts)
+    return law._replace(form=form, coefficients=np.append(law.coefficients, fixed.coefficients))
+
+
+def _by_criterion(law: Law, count: float) -> float:
+    """SLIC, for a misfit that is not noise. Each factor and each constant counts as a term."""
+    form = law.form
+    size = len(form.parts) + sum(len(part.monomial) > 3 for part in form.parts)
+    size += sum(1 + len(places) for places in form.places.values())
+    return law.score + count * math.log(1 + size)
+
+
+@dataclass(frozen=True)
+class _Equation:
+    index: int
+    allowed: Bool[np.ndarray, " terms"]
+    required: tuple[Part, ...]
+    fixed: Law
+
+    def regression(
+        self,
+        screen: AbstractScreen,
+        rows: Mixed,
+        prices: np.ndarray,
+        odds: np.ndarray,
+        others: Form,
+    ) -> Regression:
+        cloud, operator = screen.cloud, Operator(screen.projection, rows.mixing)
+        cubic = monomials(len(cloud.values), 3)
+        tariff = Tariff(
+            monomials=dict(zip(cubic, prices.tolist())),
+            occam=max(float(np.min(prices - odds)), 0),
+            variables=len(cloud.values),
+            barred=frozenset(m for m, free in zip(cubic, self.allowed) if not free),
+            borrowed=frozenset(factor.form for factor in others.places),
+        )
+        target = rows.target - operator(cloud.rates(self.fixed))
+        return Regression(cloud, operator, target, float(screen.weighing.rows), rows.least, tariff)
+
+    def explains(self, screen: AbstractScreen, regression: Regression, law: Law) -> bool:
+        exact = law.rss < NEGLIGIBLE**2 * (regression.target @ regression.target)
+        return exact or screen.explains(self.index, _with_fixed(law, self.fixed))
+
+
+def _finalist(search: Search) -> Finalist:
+    ranked, regression = search.ranked(), search.regression
+    best = regression.fit(ranked[0].form)
+    if not (explained := search.explains(best)):
+        rescored = lambda law: law._replace(score=_by_criterion(law, regression.count))
+        ranked = sorted(map(rescored, ranked), key=lambda law: law.score)
+        best = rescored(regression.fit(ranked[0].form))
+    return Finalist(best, regression.errors(best), ranked[1:], explained)
+
+
+def _grown_parts(laws: Iterable[Law]) -> Form:
+    """All their grown terms. A flux that leaves one state often enters another."""
+    merged = Form((), {})
+    for law in laws:
+        for part in law.form.parts:
+            if part.grown and part not in merged.parts:
+                merged = merged.adding(part, {f: law.form.places[f] for f in part.factors})
+    return merged
+
+
+def finalists(
+    screen: AbstractScreen, prior: Prior, criterion: Criterion, start: Fit, degrees: Sequence[bool]
+) -> tuple[list[Finalist], Cloud]:
+    """Each equation's best law, from the cubic's fit. `degrees` marks the angles in degrees."""
+    count, odds = len(screen.cloud.values), np.asarray(prior_odds(prior.rules()))
+    equations = [
+        _Equation(i, allowed, cubic_law(required, count).form.parts, cubic_law(fixed, count))
+        for i, (allowed, required, fixed) in enumerate(zip(*map(np.asarray, prior[:3])))
+    ]
+    cubics = [
+        cubic_law(c * e.allowed, count) for c, e in zip(np.asarray(start.coefficients.T), equations)
+    ]
+    found = [Finalist(law, {}, [], not e.allowed.any()) for law, e in zip(cubics, equations)]
+
+    def whole() -> tuple[list[Law], list[bool]]:
+        laws = [_with_fixed(own.law, e.fixed) for own, e in zip(found, equations)]
+        return laws, [own.explained for own in found]
+
+    for turn in range(_MOST_ROUNDS):
+        screen = screen.after(*whole()) if turn else screen
+        cloud, before = screen.cloud, [own.law.form.key for own in found]
+        factors = factors_for(cloud, degrees)
+        pool = whole_pool(cloud, factors, Operator(screen.projection))
+        prices = np.asarray(charges(odds, screen.weighing, criterion, start.support))
+        for equation in (each for each in equations if each.allowed.any()):
+            i, rows = equation.index, screen.rows(equation.index, *whole())
+            others = _grown_parts(own.law for j, own in enumerate(found) if j != i)
+            regression = equation.regression(screen, rows, prices[i], odds[i], others)
+            explains = functools.partial(equation.explains, screen, regression)
+            search = Search(
+                regression, pool.mixed(rows.mixing), factors, equation.required, explains
+            )
+            for law in [cubics[i], found[i].law, *found[i].rivals[:_CARRIED_OVER]]:
+                search.fit(law.form)
+            # After two rounds the rows hardly change.
+            if turn < 2:
+                search.from_below()
+            search.from_above(others, afresh=turn < 2)
+            search.improve()
+            found[i] = _finalist(search)
+        if turn and before == [own.law.form.key for own in found]:
+            break
+    return found, screen.cloud
