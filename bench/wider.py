@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -23,6 +24,8 @@ from wider_systems import System
 
 import slic_jax as slic
 from slic_jax import datasets
+from slic_jax._growth import growth
+from slic_jax._terms.basis import bind
 
 jax.config.update("jax_enable_x64", True)
 Rates = Callable[[np.ndarray], np.ndarray]
@@ -163,27 +166,28 @@ def held_out(options: argparse.Namespace) -> None:
 
 
 def polynomials(options: argparse.Namespace) -> None:
-    """The cubic's own benchmarks. Only systems whose true terms are all in the cubic count."""
-    for suite in ("dysts", "paper"):
+    """The cubic's own benchmarks. A fit that is not screened is the cubic's, and is made once."""
+    for suite in options.only or ("paper", "dysts"):
         (cases, levels, _), results = SUITES[suite], []
         for case in cases(options.levels or levels, options.draws if suite == "paper" else 1):
             given = {key: value for key, value in case.options.items() if key != "library"}
-            listed = slic.weak_form(case.x[:1, :50], case.step, **case.options).terms
+            with mock.patch.object(growth, "finalists", wraps=growth.finalists) as screen:
+                model = cubic = slic.discover(case.x, case.step, **given)
+            if screen.called:
+                cubic = slic.discover(case.x, case.step, library=slic.Polynomial(3), **given)
+            listed = bind(case.options["library"], model.basis.scope).names
             truth = [{name for name, c in zip(listed, own) if c} for own in case.truth.T]
-            row = []
-            for library in (slic.Polynomial(3), slic.Polynomial(3), None):
-                began = time.process_time()
-                model = slic.discover(case.x, case.step, library=library, **given)
-                seconds, used = time.process_time() - began, np.asarray(model.coefficients).T != 0
-                row.append((truth == [set(np.array(model.terms)[own]) for own in used], seconds))
-            if row[1][0] != row[2][0] or row[2][1] > 1:
-                report(f"{case.name} {case.group}", row[1:], row[2][1], model, options)
-            results.append(row[1:])
-        (exact, seconds) = np.array(results).T
+            terms = lambda m: [
+                set(np.array(m.terms)[own != 0]) for own in np.array(m.coefficients.T)
+            ]
+            results.append((terms(cubic) == truth, terms(model) == truth, screen.called))
+            if screen.called:
+                report(f"{case.name} {case.group}", results[-1], 0, model, options)
         print(
-            f"{suite}, of {len(results)}: {exact[0].sum():.0f} exact with the cubic, "
-            f"{exact[1].sum():.0f} with no library; time within 1.5 times in "
-            f"{np.sum(seconds[1] < 1.5 * seconds[0])}, median ratio {np.median(seconds[1] / seconds[0]):.2f}"
+            "{}, of {}: {} exact with the cubic, {} with no library; {} screened".format(
+                suite, len(results), *np.sum(results, axis=0)
+            ),
+            flush=True,
         )
 
 
@@ -221,7 +225,8 @@ def _time_one(options: argparse.Namespace) -> None:
         slic.discover(clean + 0.01 * clean.std(axis=(0, 1)) * noise, 10 / 499, library=library)
         seconds.append(time.perf_counter() - began)
     print(
-        f"System {system.name}, {options.library}: {seconds[0]:.1f} s cold, {np.median(seconds[1:]):.3f} s warm"
+        f"System {system.name}, {options.library}: {seconds[0]:.1f} s cold, "
+        f"{np.median(seconds[1:]):.3f} s warm"
     )
 
 
@@ -244,7 +249,7 @@ def main() -> None:
     parser.add_argument("task", choices=tasks)
     parser.add_argument("--library", choices=["grown", "cubic", "offered"], default="grown")
     parser.add_argument("--levels", nargs="+", type=int, help="noise levels in percent")
-    parser.add_argument("--only", nargs="+", help="the names of some systems")
+    parser.add_argument("--only", nargs="+", help="the names of some systems, or of a suite")
     parser.add_argument("--seed", type=int, default=1, help="the method was tuned on seed 0")
     parser.add_argument("--width", type=float, default=1, help="of the box of starts, for forms")
     parser.add_argument("--draws", type=int, default=3, help="of the paper's ODEs")

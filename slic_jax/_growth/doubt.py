@@ -10,14 +10,17 @@ from .pool import monomials
 # left out. Set on ODEBench, where no such stand-in for a law of several states passed 60.
 _FIRM = 100.0
 # The ratio of x³ to x in the best cubic for sin(x): −1/6 near zero, and −0.11 over a whole turn.
-_SINE = (-0.19, -0.09)
+_SINE = (-0.175, -0.09)
 # With fewer rows than this, the filter's test for a missing term has little power.
 _SHORT = 400
 
 
 def in_doubt(fit: Fit, prior: Prior, variables: int, driven_by_noise: bool) -> bool:
-    """Whether the fit is not adequate, or its terms look like the start of a series."""
-    if not np.asarray(fit.adequate).all() or (driven_by_noise and float(fit.rows) < _SHORT):
+    """Whether the fit is not adequate, may be putting a missing term down to noise, or has terms
+    that look like the start of a series.
+    """
+    lawless = lambda: float(fit.rows) < _SHORT or not np.asarray(fit.coefficients).any(axis=0).all()
+    if not np.asarray(fit.adequate).all() or (driven_by_noise and lawless()):
         return True
     terms, errors = monomials(variables, 3), np.asarray(fit.standard_errors).T
     coefficients = np.asarray(fit.coefficients).T * np.asarray(prior.allowed)

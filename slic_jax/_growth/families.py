@@ -98,9 +98,9 @@ FAMILIES = (
     Family("abs(u)", 0, 1, _SIGNED),
     Family("abs(u - s)", 2, 0),
     # Exponentials
-    Family("exp(-r*u)", 0),
+    Family("exp(-(r*u))", 0),
     Family("exp(r*u)", 0),
-    Family("exp(-k/u)", 2, 1, _POSITIVE),
+    Family("exp(-(k/u))", 2, 1, _POSITIVE),
     Family("exp(-(r*u)**2)", 2),
     # Saturation
     Family("1/(k + u)", 0, 2, _AMOUNT),

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
 
 from .._model.report import CLOSE, MOST_PER_EQUATION, listed
 from .._terms.basis import name_of
-from .._terms.expression import Expression, Number, Symbol, substituted
+from .._terms.expression import Expression, Number, Symbol, substituted, symbols
 from .._terms.library import Listed
 from .._terms.scope import Parameter, Scope, Term
 from .families import Span
@@ -28,13 +28,21 @@ class Constant(NamedTuple):
 
 class Offer(NamedTuple):
     terms: list[tuple[Term, ...]]
-    """Each equation's grown terms."""
+    """Each equation's law."""
+    grown: tuple[Term, ...]
+    """Those of the terms that the cubic lacks."""
     constants: dict[str, Constant]
 
     def library(self) -> Listed:
-        terms = tuple(dict.fromkeys(itertools.chain(*self.terms)))
         parameters = tuple(each.parameter for each in self.constants.values())
-        return Listed(terms, tuple(map(name_of, terms)), parameters)
+        return Listed(self.grown, tuple(map(name_of, self.grown)), parameters)
+
+    def among(self, chosen: Sequence[Set[Term]]) -> "Offer":
+        """Without the terms that each equation has not chosen, or their constants."""
+        terms = [tuple(t for t in own if t in kept) for own, kept in zip(self.terms, chosen)]
+        grown = tuple(term for term in self.grown if any(term in own for own in terms))
+        held = set().union(*(symbols(term.product) for term in grown))
+        return Offer(terms, grown, {k: each for k, each in self.constants.items() if k in held})
 
 
 def _term(part: Part, scope: Scope, constants: Mapping[Factor, Sequence[Expression]]) -> Term:
@@ -65,26 +73,30 @@ def offer_of(found: Sequence[Finalist], cloud: Cloud, scope: Scope, taken: Seque
     placed: list[tuple[Factor, np.ndarray, np.ndarray, list[Symbol]]] = []
 
     def named(factor: Factor, places: np.ndarray, errors: np.ndarray) -> list[Symbol]:
-        for other, at, spread, symbols in placed:
+        for other, at, spread, letters in placed:
             near = other.form == factor.form and abs(at - places) <= _SAME * np.hypot(
                 spread, errors
             )
             if np.all(near):
-                return symbols
-        symbols = []
-        for letter, *rest in zip(factor.family.letters, cloud.spans(factor), places, errors):
+                return letters
+        letters = []
+        for letter, span, place, error in zip(
+            factor.family.letters, cloud.spans(factor), places, errors
+        ):
             names = (f"{letter}{i if i > 1 else ''}" for i in itertools.count(1))
             name = next(n for n in names if n not in {*constants, *scope.names, *taken})
-            constants[name] = _constant(name, *rest)
-            symbols.append(Symbol(name))
-        placed.append((factor, places, errors, symbols))
-        return symbols
+            constants[name] = _constant(name, span, place, error)
+            letters.append(Symbol(name))
+        placed.append((factor, places, errors, letters))
+        return letters
 
-    def terms(own: Finalist) -> tuple[Term, ...]:
-        symbols = {f: named(f, places, own.errors[f]) for f, places in own.law.form.places.items()}
-        return tuple(_term(part, scope, symbols) for part in own.law.form.parts if part.grown)
+    def terms(own: Finalist) -> dict[Term, bool]:
+        names = {f: named(f, places, own.errors[f]) for f, places in own.law.form.places.items()}
+        return {_term(part, scope, names): part.grown for part in own.law.form.parts}
 
-    return Offer(list(map(terms, found)), constants)
+    laws = list(map(terms, found))
+    grown = dict.fromkeys(term for law in laws for term in law if law[term])
+    return Offer(list(map(tuple, laws)), tuple(grown), constants)
 
 
 def _spelt(law: Law, other: Law, cloud: Cloud, scope: Scope) -> list[str]:
@@ -113,4 +125,5 @@ def rival_notes(own: Finalist, equation: str, cloud: Cloud, scope: Scope) -> Ite
             named.add(forms(rival))
             fits.append(rival.rss)
     if moves:
-        yield f"For {equation} the data does not rule out {'; or '.join(moves[:MOST_PER_EQUATION])}."
+        closest = "; or ".join(moves[:MOST_PER_EQUATION])
+        yield f"For {equation} the data does not rule out {closest}."

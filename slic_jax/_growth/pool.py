@@ -66,7 +66,8 @@ class Pool(NamedTuple):
 
 def _fitted_to(family: Family, cloud: Cloud, variables: tuple, degrees: Sequence[bool]) -> Family:
     if cloud.values[variables[0]].min() > 0 and family.needs is not Needs.BOTH_SIGNS:
-        family = family._replace(text=family.text.replace("abs(u)", "u"))
+        text = family.text.replace("abs(u)", "u")
+        family = family._replace(text=text, absorbs=family.absorbs or text == "u**p")
     for letter, variable in zip("uv", variables):
         if family.needs is Needs.ANGLE and degrees[variable]:
             family = family.with_text(letter, f"(pi*{letter}/180)")
@@ -116,7 +117,7 @@ def joined(first: Pool, second: Pool) -> Pool:
 
 
 def whole_pool(cloud: Cloud, factors: Mapping[Factor, Places], operator: Operator) -> Pool:
-    """The monomials and the grown terms. With many variables, degrees are lowered until they fit."""
+    """The monomials and the grown terms. With many variables, the degrees are lowered."""
     count = len(cloud.values)
     highest = max(
         d for d in range(3, _HIGHEST_DEGREE + 1) if math.comb(count + d, d) <= _MOST_MONOMIALS

@@ -140,7 +140,7 @@ class Regression:
             np.linalg.solve(triangle, along) / lengths,
             self.target - basis @ along,
         )
-        tangents, rss = coefficients @ slopes, residual @ residual
+        tangents, rss = coefficients @ slopes, float(residual @ residual)
         tangents -= tangents @ basis @ basis.T
         return Law(
             form, coefficients, rss, charge, float(self.score(rss, charge)), tangents

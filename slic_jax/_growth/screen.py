@@ -14,9 +14,11 @@ from scipy.sparse import csr_array
 from .._fit.evidence import charges, prior_odds
 from .._fit.lineariser import Weighing
 from .._noise.adequacy import NEGLIGIBLE
+from .._runtime.modes import xp
 from .._select.criteria import Criterion
 from .._select.prior import Prior
 from .._select.result import Fit
+from .families import WHOLE
 from .laws import Cloud, Factor, Form, Law, Part
 from .pool import Operator, factors_for, monomials, whole_pool
 from .regression import Regression, Tariff
@@ -24,6 +26,10 @@ from .search import Search
 
 _MOST_ROUNDS = 4
 _CARRIED_OVER = 12
+# The factor by which SLIC asks a second term to cut the squared residual.
+_WORTH = 1.5
+# The share by which a sensor's offset or gain is commonly off.
+_SLIGHT = 0.01
 
 
 class Mixed(NamedTuple):
@@ -74,11 +80,21 @@ def _with_fixed(law: Law, fixed: Law) -> Law:
 
 
 def _by_criterion(law: Law, count: float) -> float:
-    """SLIC, for a misfit that is not noise. Each factor and each constant counts as a term."""
+    """SLIC, for a misfit that is not noise, and a like charge for each freedom beyond the cubic."""
     form = law.form
-    size = len(form.parts) + sum(len(part.monomial) > 3 for part in form.parts)
-    size += sum(1 + len(places) for places in form.places.values())
-    return law.score + count * math.log(1 + size)
+    freedoms = sum(len(part.monomial) > 3 for part in form.parts)
+    freedoms += sum(1 + len(places) for places in form.places.values())
+    return law.score + count * (math.log(1 + len(form.parts)) + freedoms * math.log(_WORTH))
+
+
+def _nearly_whole(form: Form, cloud: Cloud) -> bool:
+    """Whether some constant is no further from a whole number than a misfit could have moved it."""
+    return any(
+        letter in WHOLE
+        and abs(span.value(place) - np.round(span.value(place))) < _SLIGHT * abs(span.value(place))
+        for factor, places in form.places.items()
+        for letter, span, place in zip(factor.family.letters, cloud.spans(factor), places)
+    )
 
 
 @dataclass(frozen=True)
@@ -110,7 +126,7 @@ class _Equation:
 
     def explains(self, screen: AbstractScreen, regression: Regression, law: Law) -> bool:
         exact = law.rss < NEGLIGIBLE**2 * (regression.target @ regression.target)
-        return exact or screen.explains(self.index, _with_fixed(law, self.fixed))
+        return bool(exact) or screen.explains(self.index, _with_fixed(law, self.fixed))
 
 
 def _finalist(search: Search) -> Finalist:
@@ -118,7 +134,8 @@ def _finalist(search: Search) -> Finalist:
     best = regression.fit(ranked[0].form)
     if not (explained := search.explains(best)):
         rescored = lambda law: law._replace(score=_by_criterion(law, regression.count))
-        ranked = sorted(map(rescored, ranked), key=lambda law: law.score)
+        plain = (law for law in ranked if not _nearly_whole(law.form, regression.cloud))
+        ranked = sorted(map(rescored, plain), key=lambda law: law.score)
         best = rescored(regression.fit(ranked[0].form))
     return Finalist(best, regression.errors(best), ranked[1:], explained)
 
@@ -156,7 +173,7 @@ def finalists(
         cloud, before = screen.cloud, [own.law.form.key for own in found]
         factors = factors_for(cloud, degrees)
         pool = whole_pool(cloud, factors, Operator(screen.projection))
-        prices = np.asarray(charges(odds, screen.weighing, criterion, start.support))
+        prices = np.asarray(charges(xp.asarray(odds), screen.weighing, criterion, start.support))
         for equation in (each for each in equations if each.allowed.any()):
             i, rows = equation.index, screen.rows(equation.index, *whole())
             others = _grown_parts(own.law for j, own in enumerate(found) if j != i)

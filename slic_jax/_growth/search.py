@@ -71,7 +71,11 @@ class Search:
             for i in kind[np.argsort(scores[kind], kind="stable")[:_EACH_KIND]]:
                 (part, places), first = pool.entries[i], pool.starts[i]
                 if np.isfinite(scores[i]):
-                    yield scores[i], part, places[np.argmin(rss[first : first + len(places)])]
+                    yield (
+                        float(scores[i]),
+                        part,
+                        places[np.argmin(rss[first : first + len(places)])],
+                    )
 
     def additions(self, base: Form) -> list[Offer]:
         """The most promising forms with one more term, which may share a factor with the rest."""
@@ -162,7 +166,9 @@ class Search:
             family = factor.family
             for i, (letter, span) in enumerate(zip(family.letters, cloud.spans(factor))):
                 value = float(span.value(places[i]))
-                for whole in {np.floor(value), np.ceil(value)} & set(WHOLE.get(letter, ())):
+                # With a whole frequency, a sine and a cosine give the phase without a constant.
+                wholes = WHOLE.get(letter, ()) if "q" not in family.letters else ()
+                for whole in {np.floor(value), np.ceil(value)} & set(wholes):
                     pinned = factor._replace(family=family.pinned(letter, whole))
                     yield form.exchanging(factor, pinned, np.delete(places, i))
             if family.letters and family.arity == 1:
@@ -183,7 +189,8 @@ class Search:
         """`base`, and `part` of `form` times a second factor in another variable."""
         cloud, held = self.regression.cloud, set(part.factors[0].variables)
         factors = {f: grid for f, grid in self.factors.items() if held.isdisjoint(f.variables)}
-        factors = {f: grid for f, grid in factors.items() if grid.shape[1] < 2}
+        absorbed = lambda factor: factor.family.absorbs and factor.variables[0] in part.monomial
+        factors = {f: grid for f, grid in factors.items() if grid.shape[1] < 2 and not absorbed(f)}
         if not factors:
             return
         entries = [Entry(part._replace(factors=(*part.factors, f)), factors[f]) for f in factors]

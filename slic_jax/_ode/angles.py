@@ -21,11 +21,11 @@ def _wraps(columns: list[np.ndarray], turn: float) -> bool:
     return bool(cuts.any() and np.all(cuts | (steps < _LONGEST_STEP)))
 
 
-def unwrapped(data: Measurements) -> tuple[Measurements, tuple[str, ...]]:
-    """With whole turns added to each state that jumps by one, and the names of those in degrees."""
+def unwrapped(data: Measurements) -> tuple[Measurements, dict[str, str]]:
+    """With whole turns added to each state that jumps by one, and the unit of each of those."""
     if namespace(data.runs) is not np:
-        return data, ()
-    degrees = []
+        return data, {}
+    units = {}
     for i, name in enumerate(data.names):
         present = [~np.isnan(run.values[:, i]) for run in data.runs]
         columns = [run.values[:, i][known] for run, known in zip(data.runs, present)]
@@ -34,7 +34,7 @@ def unwrapped(data: Measurements) -> tuple[Measurements, tuple[str, ...]]:
                 runs = [run._replace(values=np.array(run.values)) for run in data.runs]
                 for run, known, column in zip(runs, present, columns):
                     run.values[known, i] = np.unwrap(column, period=turn)
-                note = f"{name} jumps by whole turns, so it was read as an angle in {unit}, and unwrapped."
+                note = f"{name} jumps by whole turns, so it was unwrapped as an angle in {unit}."
                 data = data._replace(runs=runs, remarks=(*data.remarks, note))
-                degrees += [name] * (unit == "degrees")
-    return data, tuple(degrees)
+                units[name] = unit
+    return data, units

@@ -31,7 +31,7 @@ def _is_pair(given: Any) -> bool:
 
 
 def _delayed_input(given: Any, times: np.ndarray, lag: float, label: str) -> Any:
-    """An input as `simulate` takes it, but later. Before its samples begin it has the first value."""
+    """An input as `simulate` takes it, but later. Before its samples it has the first value."""
     if callable(given):
         return lambda t: given(t - lag)
     if not _is_pair(given) and np.ndim(given) == 0:

@@ -26,7 +26,7 @@ def noise_needed(model: ODEModel, data: Measurements, delays: Sequence[tuple[str
     """SLIC for each row, with each residual over the share of the noise that the law lets through.
 
     The residual alone would favour (x − x(t − s))/s with a short s, which is nearly the derivative
-    of any signal, noise and all. `delays` has the variable and the delay of each of the last inputs.
+    of any signal, noise and all. `delays` describes each of the last inputs.
     """
     states, order = len(model.names), model.order
     with precision_for() as precision:

@@ -68,7 +68,7 @@ class Past(NamedTuple):
         )
         if sum(len(run.values) for run in data.runs) < LEAST_SAMPLES:
             raise ValueError(
-                f"library: a delay of up to {longest:g} leaves too few samples, since the longest run "
-                f"lasts {max(times[-1] for times in self.elapsed):g}."
+                f"library: a delay of up to {longest:g} leaves too few samples, since the "
+                f"longest run lasts {max(times[-1] for times in self.elapsed):g}."
             )
         return data

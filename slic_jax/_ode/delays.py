@@ -22,7 +22,7 @@ from .model import ODEModel
 from .signals import Fitter
 
 # In samples: how far one fit may move a delay, and a move after which it is fitted again.
-_REACH, _SETTLED = 8.0, 0.6
+_REACH, _SETTLED = 8.0, 1.0
 _MOST_FITS = 4
 
 Lags = Mapping[str, float]
@@ -100,7 +100,8 @@ class _Problem(NamedTuple):
             moves = np.asarray(model.fit.parameters, float)[is_lag]
             own = zip(self.unknown, step * moves)
             lags = {
-                name: float(np.clip(lags[name] + move, *bounds)) for (name, *bounds), move in own
+                name: float(np.clip(lags[name] + move, low, high))
+                for (name, low, high), move in own
             }
             return (
                 fitted(lags, fits_left - 1)

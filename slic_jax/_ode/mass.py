@@ -1,5 +1,6 @@
 """Second-order equations whose terms hold other states' second derivatives: a mass matrix."""
 
+import itertools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,21 +12,43 @@ from jaxtyping import Array, ArrayLike, Float
 from .._data.reading import Measurements
 from .._numerics.lapack import inverse
 from .._numerics.trajectory import Trajectory
-from .._pointwise.signals import SignalModel, with_signals
+from .._pointwise.signals import SignalModel, part_of, with_signals
 from .._select.knowledge import Libraries
 from .._terms.basis import Basis
 from .._terms.expression import Symbol, symbols
 from .model import ODEModel
-from .signals import Fitter, smoothed
+from .signals import Fitter, require_concrete, smoothed
 
 if TYPE_CHECKING:
     import diffrax
 
 # The smoother rounds off the ends of a run, over about this many radians of the signal.
 _ROUNDED = 0.5
+# A step this many times the usual is a dropped frame, if no more than this share of steps are.
+_DROPPED, _FEW = 1.5, 0.1
+# The samples that a stencil and its margins take.
+_SHORTEST = 8
+
+
+def _split_at_dropped_frames(data: Measurements) -> Measurements:
+    """A stencil across a step that is unusually long would magnify the noise in the derivatives."""
+    spans = np.concatenate([run.spans for run in data.runs])
+    longest = _DROPPED * np.median(spans)
+    if not 0 < (count := np.sum(spans > longest)) < _FEW * len(spans):
+        return data
+    runs = []
+    for run in data.runs:
+        edges = [0, *(np.flatnonzero(run.spans > longest) + 1), len(run.values)]
+        runs += [
+            part_of(run, slice(a, b)) for a, b in itertools.pairwise(edges) if b - a > _SHORTEST
+        ]
+    note = f"Dropped frames, with nothing bridged across: {count}."
+    return data._replace(runs=runs, remarks=(*data.remarks, note)) if runs else data
 
 
 def _with_accelerations(data: Measurements, names: tuple[str, ...]) -> Measurements:
+    require_concrete(data)
+    data = _split_at_dropped_frames(data)
     runs, frequency = smoothed(data, 2, twice=True)
     signals = [{name: run[:, data.names.index(name[:-3])] for name in names} for run in runs]
     margins = [int(min(3 + _ROUNDED / max(frequency, 1e-9), len(run) / 8)) for run in runs]
@@ -43,7 +66,7 @@ def _require_linear(basis: Basis, names: tuple[str, ...]) -> None:
 
 
 class ImplicitModel(SignalModel, ODEModel):
-    """Equations that are linear in the second derivatives. `predict` and `simulate` solve for them."""
+    """Equations that are linear in the second derivatives, which `predict` solves for."""
 
     kind = "implicit ode"
 
@@ -92,7 +115,7 @@ class ImplicitModel(SignalModel, ODEModel):
 def find_implicit(
     fitter: Fitter, library: Libraries, data: Measurements, method: str, names: tuple[str, ...]
 ) -> ImplicitModel:
-    """The weak form decides. The later stages would take the second derivatives for exact inputs."""
+    """The weak form decides. Later stages would take the second derivatives for exact inputs."""
     basis, prior = fitter.bind_with(library, data.scope(2), names)
     _require_linear(basis, names)
     holds = dict(zip(basis.scope.variables, basis.holds))

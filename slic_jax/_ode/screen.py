@@ -1,7 +1,7 @@
 """The rows on which a flow's terms are grown: those of the joint fit, as dense matrices."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from .._noise.variance import fit_levels
 from .._numerics.arrays import divide, shifts, total
 from .._numerics.banded import BandedRoot
 from .._numerics.stencils import Nodes
-from .._runtime.modes import on_host
+from .._runtime.modes import on_host, xp
 from .._runtime.programs import program
 from .._terms.right_side import Path
 from .clock import QUADRATURE_ERROR
@@ -33,6 +33,8 @@ _TIGHT, _LOOSE = 2.0**-7, 1.0
 _LEEWAY = 2.0
 # Rows are spaced more widely until there are no more than this many, while they resolve the signal.
 _ROWS, _RADIANS_A_ROW = 250, 0.8
+# Or half as many, if the signal needs the closest rows.
+_MOST_SAMPLES = 2000
 # The error at the start of a fast transient is several times that a few samples on.
 _EDGE = 3.0
 # In radians a sample: ten samples to a period.
@@ -90,7 +92,7 @@ class _Setting(NamedTuple):
     """The rows that read some sample."""
 
     def cloud(self, path: Path) -> Cloud:
-        variables, units = on_host(path[:2])
+        variables, units = map(np.asarray, path[:2])
         return Cloud((variables * units[:, None])[:, self.used])
 
     def linearised(
@@ -101,7 +103,7 @@ class _Setting(NamedTuple):
         rates = np.array([cloud.rates(law) for law in laws]) / self.rate_units[:, None]
         slopes = np.stack([cloud.slopes(law) for law in laws], axis=1)
         slopes *= (units[:, None] / self.rate_units)[..., None]
-        levels = Levels(np.ones_like(slack), np.ones_like(slack), slack < 0)
+        levels = Levels(xp.ones_like(slack), xp.ones_like(slack), xp.less(slack, 0))
         samples = _with_slack(self.samples, rates[:, nearest], slack)
         return samples.linearised(path, rates[:, nearest], slopes[..., nearest], levels), levels
 
@@ -127,7 +129,8 @@ class FlowScreen(AbstractScreen):
         mended, _, form = prepare(record, order, False)
         if form.fastest > _COARSEST:
             return None
-        if (shorter := thinned(mended, float(form.fastest))) is not None:
+        most = _MOST_SAMPLES // (2 if 6 * form.fastest > _RADIANS_A_ROW else 1)
+        if (shorter := thinned(mended, float(form.fastest), most)) is not None:
             form = prepare(shorter, order, False).form
         length, fastest = len(form.frame.times), float(form.fastest)
         strides = [s for s in (6, 12) if s * fastest <= _RADIANS_A_ROW and 2 * length > s * _ROWS]
@@ -150,7 +153,7 @@ class FlowScreen(AbstractScreen):
             if i != equation
         ]
         own = self.whitening[equation]
-        triangle = np.linalg.qr(np.vstack([*free, own, self.target]).T, "r")
+        triangle: Any = np.linalg.qr(np.vstack([*free, own, self.target]).T, "r")
         rows = slice(len(triangle.T) - len(own) - 1, len(triangle.T) - 1)
         return Mixed(triangle[rows, rows], triangle[rows, -1], float(self.weighing.rows) / 4)
 

@@ -51,13 +51,17 @@ def _signals(form: WeakForm, twice: bool) -> Float[Array, "states n"]:
     return (path.variables * path.units[:, None])[:states]
 
 
-def smoothed(data: Measurements, order: int, twice: bool = False) -> Smoothed:
-    """Each run's states as the weak form smooths them, differentiated `twice` or not at all."""
+def require_concrete(data: Measurements) -> None:
     if namespace(data.runs) is not np:
         raise TypeError(
             "Delays and second derivatives in terms need concrete data. Call discover outside jit, "
             "vmap and grad."
         )
+
+
+def smoothed(data: Measurements, order: int, twice: bool = False) -> Smoothed:
+    """Each run's states as the weak form smooths them, differentiated `twice` or not at all."""
+    require_concrete(data)
     states, ends = len(data.names), np.cumsum([len(run.values) for run in data.runs])
     # Packing reorders the runs, so each sample carries its number along as an input.
     numbers = np.split(np.arange(ends[-1]), ends[:-1])

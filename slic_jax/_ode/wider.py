@@ -29,7 +29,7 @@ def find_flow(
     points: Points | None,
 ) -> ODEModel:
     """`points` holds the derivatives, if those were measured."""
-    data, degrees = (data, ()) if points else unwrapped(data)
+    data, angles = (data, {}) if points else unwrapped(data)
     scope, texts = data.scope(order), spellings(library)
 
     def screen(laws: Sequence[Law]) -> AbstractScreen | None:
@@ -40,7 +40,7 @@ def find_flow(
     if library is None and method == "auto":
         bind = lambda library: fitter.bind(library, scope)
         fit = lambda basis, prior: fitter.fit(basis, prior, data, method)
-        return Grower(bind, fit, screen, fitter.criterion, not points, degrees).model()
+        return Grower(bind, fit, screen, fitter.criterion, not points, angles).model()
     library = CUBIC if library is None else library
     delays = [d for d in delays_in(texts, data.names + data.inputs) if d.name not in scope.names]
     highest = [a for a in accelerations_in(texts, data.names) if a not in scope.names]

@@ -20,7 +20,7 @@ from .._terms.basis import Basis, bind_signals
 from .._terms.scope import Scope
 from .._terms.signals import Delay, delays_in
 from .fitting import fit_map, fit_points
-from .lags import LaggedModel, lagged
+from .lags import LaggedModel, lagged, with_fewest_lags
 from .model import FunctionModel, MapModel, StateModel
 from .points import Points, paired
 from .screen import PointScreen
@@ -62,9 +62,12 @@ def _discover(
             left_sides = tuple(names[-1] for names in equations)
             return precision.hand_back(kind.of(found, basis, left_sides, data))
 
+    fitted = functools.partial(with_fewest_lags, fit) if kind is LaggedModel else fit
     if library is not None:
-        return fit(*bind(library))
-    return Grower(bind, fit, functools.partial(PointScreen.of, points), options[0], is_map).model()
+        return fitted(*bind(library))
+    return Grower(
+        bind, fitted, functools.partial(PointScreen.of, points), options[0], is_map
+    ).model()
 
 
 def discover_map(

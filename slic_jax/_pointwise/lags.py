@@ -1,7 +1,7 @@
 """Maps that read earlier samples."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,17 @@ from .._data import arguments
 from .._data.layouts import LEAST_SAMPLES, signal
 from .._data.reading import Measurements
 from .._numerics.trajectory import Trajectory
-from .._runtime.precision import namespace, precision_for
+from .._runtime.precision import is_traced, namespace, precision_for
 from .._runtime.programs import program
+from .._select.prior import Prior
+from .._terms.basis import Basis
 from .._terms.signals import Delay, delays_among
-from .model import MapModel, _explained
+from .model import MapModel, StateModel, _explained
 from .signals import SignalModel, with_signals
+
+Kind = TypeVar("Kind", bound=StateModel)
+
+_FEW_TERMS = 5
 
 
 def lagged(data: Measurements, delays: Sequence[Delay]) -> Measurements:
@@ -35,6 +41,26 @@ def lagged(data: Measurements, delays: Sequence[Delay]) -> Measurements:
     )
     signals = [{delay.name: earlier(run, delay) for delay in delays} for run in data.runs]
     return with_signals(data, signals, [slice(longest, None)] * len(signals))
+
+
+def with_fewest_lags(fit: Callable[[Basis, Prior], Kind], basis: Basis, prior: Prior) -> Kind:
+    """Earlier samples can foretell part of the noise in later ones, which passes for many terms.
+
+    So a large law gives way to an adequate one of half its size that looks less far back.
+    """
+    model, delays = fit(basis, prior), delays_among(basis.scope.variables)
+    size = lambda model: np.count_nonzero(model.coefficients)
+    if is_traced(model.ok) or size(model) <= _FEW_TERMS * len(model.equations):
+        return model
+    lags = np.array([delays[name].lag if name in delays else 0 for name in basis.scope.variables])
+    reach = (lags[:, None] * basis.holds).max(axis=0)
+    for depth in np.unique(reach)[1:-1]:
+        nearer = fit(
+            basis, prior._replace(allowed=prior.allowed & (reach <= depth) | prior.required)
+        )
+        if nearer.adequate and 2 * size(nearer) <= size(model):
+            return nearer
+    return model
 
 
 class LaggedModel(SignalModel, MapModel):

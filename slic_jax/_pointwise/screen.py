@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
@@ -24,7 +24,7 @@ _MOST_SAMPLES, _MOST_ROWS = 3000, 250
 _dependence = program(dependence)
 
 
-def _padded(x: np.ndarray) -> np.ndarray:
+def _padded(x: Array | np.ndarray) -> np.ndarray:
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, padded_length(x.shape[-1]) - x.shape[-1])])
 
 

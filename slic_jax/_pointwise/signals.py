@@ -23,16 +23,20 @@ def spellings(library: Libraries | None) -> list[str]:
     return [text for own in each if isinstance(own, Library) for text in own.spellings()]
 
 
+def part_of(run: Run, rows: slice) -> Run:
+    links = slice(rows.start, rows.start + len(run.values[rows]) - 1)
+    weights = run.weights[rows] if np.ndim(run.weights) else run.weights
+    return Run(run.values[rows], run.times[rows], run.steps[links], run.spans[links], weights)
+
+
 def with_signals(
     data: Measurements, signals: Sequence[Mapping[str, Any]], kept: Sequence[slice]
 ) -> Measurements:
     """With each run's `signals` as further inputs, and only its `kept` samples."""
 
     def extended(run: Run, own: Mapping[str, Any], rows: slice) -> Run:
-        values = namespace(run, own).column_stack([run.values, *own.values()])[rows]
-        links = slice(rows.start, rows.start + len(values) - 1)
-        weights = run.weights[rows] if np.ndim(run.weights) else run.weights
-        return Run(values, run.times[rows], run.steps[links], run.spans[links], weights)
+        values = namespace(run, own).column_stack([run.values, *own.values()])
+        return part_of(run._replace(values=values), rows)
 
     runs = [
         run for run in map(extended, data.runs, signals, kept) if len(run.values) >= _SHORTEST_RUN
