@@ -4,7 +4,7 @@ theme:
   font: false
 nav:
   - index.md
-  - Guides: [odes.md, hidden.md, pdes.md, kernels.md, parameters.md, libraries.md, batches.md, saving.md, gradients.md, pysindy.md]
+  - Guides: [odes.md, hidden.md, pdes.md, kernels.md, parameters.md, libraries.md, terms.md, batches.md, saving.md, gradients.md, pysindy.md]
   - method.md
   - benchmarks.md
   - papers.md

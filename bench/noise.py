@@ -175,7 +175,9 @@ def maps() -> Iterator[Row]:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (stochastic, peer, diffusion, coverage, lacking, maps)}
+    suites = {
+        suite.__name__: suite for suite in (stochastic, peer, diffusion, coverage, lacking, maps)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=suites)
     parser.add_argument("--draws", type=int, default=25)

@@ -143,7 +143,8 @@ def trial(seed: int, sizes: list[int]) -> Trial:
 
 
 def outcome(trial: Trial) -> tuple[str, slic.ODEModel]:
-    fit = lambda **options: slic.discover(list(trial.x), trial.t, inputs=trial.inputs, **options)
+    given = {"inputs": trial.inputs, "library": slic.Polynomial(3)}
+    fit = lambda **options: slic.discover(list(trial.x), trial.t, **given | options)
     model, true = fit(), trial.truth != 0
     found, terms = np.asarray(model.coefficients), np.array(model.terms)
     faults = (found != 0) & (np.abs(found - trial.truth) > 5 * np.asarray(model.standard_errors))

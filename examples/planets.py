@@ -56,7 +56,8 @@ show(
 )
 
 tycho = datasets.tycho_mars()
-print("\nTycho's observations", slic.discover(tycho.x, tycho.t, order=2, names=["d"]), sep="\n")
+found = slic.discover(tycho.x, tycho.t, order=2, names=["d"], library=slic.Polynomial(3))
+print("\nTycho's observations", found, sep="\n")
 
 figure, (top, bottom) = plt.subplots(2, figsize=(8, 5), layout="constrained")
 top.plot(0.012 * np.arange(len(x)), np.degrees(declination))

@@ -35,7 +35,7 @@ for tau in TAUS:
     true, truncated = true_and_truncated(tau)
     x = np.asarray(true.solve([1.0, 2.0]))
     plain = slic.discover(x, true.t, method="weak", search=slic.STLSQ(0.01))
-    model = slic.discover(x, true.t)
+    model = slic.discover(x, true.t, library=slic.Polynomial(3))
     paths = (
         truncated.solve(x[0]),
         plain.simulate(x[0], true.t).states,

@@ -15,10 +15,13 @@ from ._model import storage
 from ._model.model import Model
 from ._model.schema import ENTRIES, lookup, numbers, read_entry, texts
 from ._noise.levels import pairs
+from ._ode.delay_model import DelayModel
+from ._ode.mass import ImplicitModel
 from ._ode.model import ODEModel
 from ._pde.boundary import Boundary, Side, checked
 from ._pde.discover import scope_of
 from ._pde.model import PDEModel
+from ._pointwise.lags import LaggedModel
 from ._pointwise.model import FunctionModel, MapModel
 from ._runtime.precision import precision_for
 from ._terms.basis import Basis
@@ -26,6 +29,7 @@ from ._terms.notation import read_term
 from ._terms.scope import Scope, bounded
 
 _CLASSES = {c.kind: c for c in (Model, ODEModel, MapModel, FunctionModel, PDEModel, KernelModel)}
+_CLASSES |= {c.kind: c for c in (DelayModel, ImplicitModel, LaggedModel)}
 _UNJUDGED = "The file held no diagnostics, so adequacy and close rivals are unknown."
 
 

@@ -188,7 +188,7 @@ def test_a_spiral_is_no_conserved_quantity():
 
 def test_a_dense_stand_in_is_called_one():
     rates = lambda _, s: [0.8 - 0.5 * s[0], 2 * s[0] ** 2 / (4 + s[0] ** 2) - 0.1 * s[1]]
-    model = slic.discover(solve(rates, (1, 0), T * 5 / 3), T * 5 / 3)
+    model = slic.discover(solve(rates, (1, 0), T * 5 / 3), T * 5 / 3, library=slic.Polynomial(3))
     assert mentions(model, "No sparse law", "y_t")
 
 

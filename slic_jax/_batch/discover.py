@@ -13,6 +13,7 @@ from .._checks import whole_number
 from .._data import arguments
 from .._data.layouts import depth, split_runs
 from .._data.reading import read
+from .._growth.growth import without_growth
 from .._model.model import Model
 from .._ode.discover import Replicates, discover
 from .._ode.model import ODEModel
@@ -103,6 +104,7 @@ def discover_batch(
         whole_number(chunk_size, "chunk_size", 1)
     own = _own_inputs(xs, options.get("inputs"), verb)
 
+    @without_growth
     def fit(replicate: tuple) -> Model:
         inputs = {"inputs": {**options["inputs"], **replicate[1]}} if own else {}
         return verb(replicate[0], *(() if t is None else (t,)), **options | inputs)
@@ -179,7 +181,7 @@ def discover_ensemble(
         np.asarray(jax.vmap(lambda key: jax.random.permutation(key, _BLOCKS))(keys)) < _BLOCKS_KEPT
     )
 
-    find = functools.partial(discover, x, t, **options)
+    find = without_growth(functools.partial(discover, x, t, **options))
 
     def member(mask: Any) -> Model:
         masks = namespace(mask).split(mask, np.cumsum(lengths)[:-1])

@@ -81,7 +81,7 @@ def describe(model: Any, batch: bool) -> dict[str, Any]:
         "kind": model.kind,
         **({"batch": batch, "replicates": replicates} if replicates else {}),
         "names": list(getattr(model, "names", basis.scope.variables)),
-        "inputs": list(getattr(model, "inputs", ())),
+        "inputs": list(getattr(model, "inputs", ()) + getattr(model, "accelerations", ())),
         "order": getattr(model, "order", 1),
         "equations": list(model.equations),
         "terms": terms,

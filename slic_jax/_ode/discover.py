@@ -9,29 +9,27 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._data import arguments
-from .._data.failure import require_success
 from .._data.hidden import with_hidden
 from .._data.layouts import LEAST_SAMPLES
-from .._data.reading import Measurements, read
+from .._data.reading import read
 from .._data.record import pack
-from .._pointwise.fitting import fit_points
+from .._growth.growth import CUBIC
 from .._pointwise.points import paired
-from .._runtime.modes import on_host
 from .._runtime.precision import precision_for
 from .._runtime.programs import program
 from .._select.criteria import Criterion
 from .._select.knowledge import Libraries, TermNames, TermValues, basis_and_prior
-from .._select.prior import Task
+from .._select.prior import Prior
 from .._select.search import AbstractSearch
 from .._terms.basis import Basis, bind
 from .._terms.library import Library, Polynomial
-from .clock import Clock
+from .._terms.scope import Scope
+from .job import Job
 from .knowledge import Knowledge
 from .model import ODEModel
-from .pipeline import fit_record, fit_replicates, fit_with_knowledge, prepare
+from .pipeline import prepare
 from .weak import WeakForm
-
-_MOST_GIGABYTES = 16
+from .wider import Fitter, find_flow
 
 
 @dataclass(frozen=True)
@@ -41,22 +39,11 @@ class Replicates:
     stack: np.ndarray
 
 
-def _require_room(data: Measurements, terms: int, joint: bool) -> None:
-    samples, states = sum(len(run.values) for run in data.runs), len(data.names)
-    gigabytes = 8e-9 * (samples * (12 * terms + 90 * states**2 * joint) + 12 * states * terms**2)
-    if gigabytes > _MOST_GIGABYTES:
-        advice = "Use fewer samples or terms" + (', or method="weak".' if joint else ".")
-        raise ValueError(
-            f"x is too large: {samples:,} samples of {states} states with {terms} terms need about "
-            f"{gigabytes:.0f} GB, and the limit is {_MOST_GIGABYTES}. {advice}"
-        )
-
-
 def discover(
     x: Any,
     t: Any = None,
     *,
-    library: Libraries = Polynomial(3),
+    library: Libraries | None = None,
     names: Iterable[str] | None = None,
     order: int = 1,
     inputs: Mapping[str, Any] | None = None,
@@ -82,7 +69,8 @@ def discover(
             a list of runs of any lengths. NaN marks a missing cell.
         t: The step, the sample times, or a list with one of those for each run. Dates and durations
             count in seconds. For a DataFrame it can name a column, and defaults to the index.
-        library: The candidate terms, or a dict with a library for each state's equation.
+        library: The candidate terms, or a dict with a library for each state's equation. The
+            default is the cubic, which `"auto"` grows if concrete data calls for other terms.
         names: A name for each state. The default is a DataFrame's columns, or x, y, z.
         order: 2 finds second derivatives from positions alone, with velocities such as `x_t` as
             variables of the library.
@@ -127,7 +115,7 @@ def discover(
     data, hidden = with_hidden(data, hidden)
     knowledge = Knowledge.of(data, order, hidden, initial, nonnegative, conserved)
     default = method == "auto" and derivatives is None
-    if not default and (knowledge.binding or knowledge.nonnegative):
+    if not default and knowledge.given:
         raise ValueError(
             "Hidden states (or columns that are all NaN), initial, nonnegative and conserved need "
             'method="auto", without derivatives.'
@@ -138,39 +126,21 @@ def discover(
             f'is {LEAST_SAMPLES}. Use method="auto".'
         )
     equations = tuple(f"{name}_{'t' * order}" for name in data.names)
-    basis, prior = basis_and_prior(
-        library, data.scope(order), list(zip(data.names, equations)), require, forbid, fix, known,
-        parameters,
-    )  # fmt: skip
     points = (
         None if derivatives is None else paired(data, derivatives, "derivatives", len(data.names))
     )
-    _require_room(data, len(basis.terms), joint=default)
-    states, offer = len(data.names), knowledge.offer(data, basis, prior, order) if default else None
-    if stack is not None and offer is not None:
-        raise ValueError("Replicates that need a contest are fitted one by one.")
-    remarks = *data.remarks, *knowledge.contradictions(data), *knowledge.scales(data, offer)
-    data = data._replace(remarks=remarks)
-    given = data.runs, knowledge.initial, points, criterion, search, basis.captured()
-    with precision_for(given) as precision:
-        task = Task(basis.anonymous, precision.cast(prior), criterion, search)
-        if points is not None:
-            found, scales = fit_points(precision.cast(points), task, len(data.inputs))
-            scales = on_host(scales)[:states]
-        elif offer is not None:
-            found, scales = fit_with_knowledge(data, knowledge, task, offer, order, precision)
-        elif stack is None:
-            record = precision.cast(pack(data.runs, states))
-            found, scales = fit_record(record, task, order, method)
-        else:
-            stack = stack.reshape(len(stack), data.given, -1, states)[:, data.kept]
-            stack, runs = precision.cast((stack, data.runs))
-            steps = pack(runs, states).steps
-            found, scales = fit_replicates(stack, runs, steps, Clock.of(steps, order), task, method)
-        if stack is None:
-            require_success(found.fit, basis, data)
-        model = ODEModel.of(found, basis, equations, data, order, scales, hidden)
-        return precision.hand_back(model)
+    data = data._replace(remarks=(*data.remarks, *knowledge.contradictions(data)))
+    job = Job(order, criterion, search, knowledge, data.inputs, points, stack)
+
+    def bound(library: Libraries, scope: Scope) -> tuple[Basis, Prior]:
+        names = list(zip(data.names, equations))
+        return basis_and_prior(library, scope, names, require, forbid, fix, known, parameters)
+
+    if library is None and (knowledge.given or parameters):
+        library = CUBIC
+    if stack is not None:
+        return job.fitted(*bound(library or CUBIC, data.scope(order)), data, method)
+    return find_flow(Fitter(bound, job.fitted, criterion), library, data, order, method, points)
 
 
 class WeakRows(NamedTuple):

@@ -58,10 +58,14 @@ class Knowledge(NamedTuple):
         """Whether a fit that ignored it would be sure to break it."""
         return bool(self.hidden or self.pins or len(self.laws))
 
+    @property
+    def given(self) -> bool:
+        return self.binding or self.nonnegative
+
     def offer(self, data: Measurements, basis: Basis, prior: Prior, order: int) -> Offer | None:
         """None if the record is best fitted without a contest."""
-        given, size = self.binding or self.nonnegative, order * len(data.names)
-        if not (given or is_short(data)):
+        given, size = self.given, order * len(data.names)
+        if not (given or (is_short(data) and prior.estimates is None)):
             return None
         channels = np.sum(prior.allowed) * max(self.laws.any(axis=0).sum() - 1, 2) / 2
         numbers = channels * data.samples * size
@@ -97,7 +101,7 @@ class Knowledge(NamedTuple):
 
     def contradictions(self, data: Measurements) -> Iterator[str]:
         """By the readings alone, since a fit that is held to a falsehood overstates the noise."""
-        if not (self.binding or self.nonnegative) or namespace(data.runs, self.initial) is not np:
+        if not self.given or namespace(data.runs, self.initial) is not np:
             return
         runs = [run.values[:, : len(data.names)] for run in data.runs]
         for i, name in enumerate(data.names):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._contest.estimation import Estimate
-from .._data.reading import read
+from .._data.reading import Measurements, read
 from .._data.record import pack
 from .._filter.readings import Dynamics
 from .._numerics.arrays import explained_share
@@ -17,6 +17,7 @@ from .._pointwise.model import StateModel
 from .._runtime.precision import precision_for
 from .._runtime.programs import program
 from .._terms.basis import Basis
+from .angles import unwrapped
 from .pipeline import prepare
 from .weak import WeakForm
 
@@ -108,13 +109,21 @@ class ODEModel(StateModel):
                 "score needs every state, and this model has hidden ones. Compare a simulation "
                 "from estimate(x, t).states[0] with the data instead."
             )
-        data = read(self._own_columns(x, t), t, self.names, self._own_inputs(inputs), None)
+        data = read(self._own_columns(x, t), t, self.names, self._measured_inputs(inputs), None)
+        data = self._as_fitted(unwrapped(data)[0])
         with precision_for(self, data.runs) as precision:
             fit, record = precision.cast((self.fit, pack(data.runs, len(self.names))))
             form = prepare(record, self.order, False).form
             return precision.hand_back(
                 _score(form, self.basis.anonymous, fit.coefficients, fit.parameters)
             )
+
+    def _measured_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        return self._own_inputs(inputs)
+
+    def _as_fitted(self, data: Measurements) -> Measurements:
+        """With any variables that are worked out from the record."""
+        return data
 
 
 @program

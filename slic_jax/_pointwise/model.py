@@ -1,7 +1,7 @@
 """Models whose right side is a function of named variables at one instant."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -133,13 +133,7 @@ class StateModel(Model):
 
     def _own_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         """`inputs` in the model's order, checked to be exactly the model's."""
-        inputs = {} if inputs is None else dict(inputs)
-        for name in inputs.keys() - set(self.inputs):
-            advice = suggestion(str(name), self.inputs) if self.inputs else "It has none."
-            raise ValueError(f"inputs: the model has no input {name!r}. {advice}")
-        for name in set(self.inputs) - inputs.keys():
-            raise ValueError(f"inputs lacks {name!r}, which the model needs.")
-        return {name: inputs[name] for name in self.inputs}
+        return own_inputs(inputs, self.inputs)
 
     def _own_columns(self, x: Any, *keep: Any, needed: int = 0) -> Any:
         """A table's columns in the model's order, if they are labelled with its names."""
@@ -207,6 +201,16 @@ class StateModel(Model):
             )
 
 
+def own_inputs(inputs: Mapping[str, Any] | None, names: Sequence[str]) -> dict[str, Any]:
+    inputs = {} if inputs is None else dict(inputs)
+    for name in inputs.keys() - set(names):
+        advice = suggestion(str(name), names) if names else "It has none."
+        raise ValueError(f"inputs: the model has no input {name!r}. {advice}")
+    for name in set(names) - inputs.keys():
+        raise ValueError(f"inputs lacks {name!r}, which the model needs.")
+    return {name: inputs[name] for name in names}
+
+
 def _alongside(value: Any, shape: tuple[int, ...], label: str) -> Any:
     value = arguments.numbers(value, label)
     if value.shape != shape[len(shape) - value.ndim :]:
@@ -217,7 +221,11 @@ def _alongside(value: Any, shape: tuple[int, ...], label: str) -> Any:
     return value
 
 
-_predict = program(StateModel._right_side)
+@program
+def _predict(model: StateModel, states: Array, t: Array, inputs: Mapping[str, Array]) -> Array:
+    return model._right_side(states, t, inputs)
+
+
 _diffusion = program(StateModel._diffusion)
 
 
@@ -267,6 +275,19 @@ class MapModel(StateModel):
         """The most likely states behind a record, and their errors, as for a flow."""
         return self._estimate(Dynamics(1, True), (), 0 * self.noise.process, x, 1.0, inputs)
 
+    @staticmethod
+    def _indices(t: Any) -> Any:
+        if is_traced(t) and not t.ndim:
+            raise TypeError(
+                "t sets the number of rows, so it cannot be traced. Pass the indices, or make it "
+                "static: jax.jit(model.simulate, static_argnums=1)."
+            )
+        xp = namespace(t)
+        indices = np.arange(t, dtype=float) if np.ndim(t) == 0 else xp.asarray(t, float)
+        if not len(indices) or (xp is np and np.any(np.diff(indices) != 1)):
+            raise ValueError("t must be a positive number of rows, or consecutive indices.")
+        return indices
+
     def simulate(
         self,
         x0: Any,
@@ -279,15 +300,7 @@ class MapModel(StateModel):
 
         With a `key` the noise that was found drives the map.
         """
-        if is_traced(t) and not t.ndim:
-            raise TypeError(
-                "t sets the number of rows, so it cannot be traced. Pass the indices, or make it "
-                "static: jax.jit(model.simulate, static_argnums=1)."
-            )
-        xp = namespace(t)
-        indices = np.arange(t, dtype=float) if np.ndim(t) == 0 else xp.asarray(t, float)
-        if not len(indices) or (xp is np and np.any(np.diff(indices) != 1)):
-            raise ValueError("t must be a positive number of rows, or consecutive indices.")
+        indices = self._indices(t)
         x0 = self._checked_states(x0, "x0")
         driving = {
             k: signal(v, len(indices), f"inputs[{k!r}]")[:, 0]

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from .._runtime.modes import xp
 from .._terms.basis import Basis
 from .criteria import Criterion
-from .parameters import regress_with_parameters
+from .parameters import Estimates, regress_at, regress_with_parameters
 from .regression import Rows, RowsAt, Selection, as_pytree
 from .result import Fit
 from .score import Rules
@@ -25,6 +25,7 @@ class Prior(NamedTuple):
     fixed: Float[ArrayLike, "equations terms"]
     """Coefficients that are given. Their terms are not `allowed`."""
     degrees: Float[ArrayLike, " terms"]
+    estimates: Estimates | None = None
 
     def rules(self) -> Rules:
         allowed = xp.asarray(self.allowed)
@@ -38,9 +39,12 @@ class Prior(NamedTuple):
         fixed = xp.asarray(self.fixed)
         remainder_at = jax.tree_util.Partial(_remainder, as_pytree(rows_at), fixed)
         limits = xp.array(bounds, fixed.dtype).reshape(-1, 2)
-        fit = regress_with_parameters(remainder_at, limits, selection)
-        if len(bounds) and not isinstance(selection.search, Chosen):
-            fit = surveyed(fit, remainder_at, limits)
+        if self.estimates is not None:
+            fit = regress_at(remainder_at, self.estimates, selection)
+        else:
+            fit = regress_with_parameters(remainder_at, limits, selection)
+            if len(bounds) and not isinstance(selection.search, Chosen):
+                fit = surveyed(fit, remainder_at, limits)
         return fit.replace(coefficients=fit.coefficients + fixed.T)
 
 
