@@ -18,6 +18,11 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in page.read_text()
 ]
+SLOW = "fish_school influenza kepler motor noise_study planets predator_prey rosenzweig_macarthur"
+EXAMPLES = [
+    pytest.param(path, marks=[pytest.mark.slow] * (path.stem in SLOW.split()))
+    for path in sorted(ROOT.glob("examples/*.py"))
+]
 
 
 def printed(text, left):
@@ -151,7 +156,7 @@ def like_a_new_user(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_example(path, request, capsys, tmp_path):
     if "datasets" in path.read_text():
         request.getfixturevalue("datasets")

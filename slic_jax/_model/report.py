@@ -7,7 +7,7 @@ import numpy as np
 
 from .._select.result import Fault, Fit
 from .._terms.basis import Basis
-from .._terms.expression import Product, Sum
+from .._terms.expression import Product, Sum, symbols
 
 # A rise of 6 in −2 log likelihood is odds of 20 to 1.
 CLOSE = 6.0
@@ -26,6 +26,13 @@ _FAULTS: dict[int, str] = {
         "else acts on the system, or pass data that was not filtered."
     ),
     Fault.UNSETTLED: "the fit did not settle. More samples, or fewer terms, would steady it.",
+    Fault.HIDDEN_STATE: (
+        "its residual follows a course of its own, as a state that was not measured would. Add "
+        "one to hidden, as in hidden=1."
+    ),
+    Fault.FORCED: (
+        "it fits only with random forcing, which so short a record cannot tell from a missing term."
+    ),
 }
 
 
@@ -51,6 +58,8 @@ def number(value: float) -> str:
 
 
 def equation_lines(fit: Fit, basis: Basis, equations: Sequence[str]) -> list[str]:
+    constants = {parameter.name for parameter in basis.parameters}
+
     def factor(index: int) -> str:
         match basis.terms[index]:
             case _ if basis.names[index] == "1":
@@ -59,22 +68,35 @@ def equation_lines(fit: Fit, basis: Basis, equations: Sequence[str]) -> list[str
                 return f" ({basis.names[index]})"
         return f" {basis.names[index]}"
 
-    def right_side(coefficients: np.ndarray) -> str:
+    def part(coefficient: float, error: float, index: int) -> str:
+        # A known formula's term holds its own constant.
+        bare = (
+            abs(coefficient) == 1 and not error and symbols(basis.terms[index].product) & constants
+        )
+        size = factor(index)[1:] if bare else number(abs(coefficient)) + factor(index)
+        return f" {'-' if coefficient < 0 else '+'} {size}"
+
+    def right_side(coefficients: np.ndarray, errors: np.ndarray) -> str:
         text = "".join(
-            f" {'-' if coefficients[i] < 0 else '+'} {number(abs(coefficients[i]))}{factor(i)}"
-            for i in map(int, np.flatnonzero(coefficients))
+            part(coefficients[i], errors[i], int(i)) for i in np.flatnonzero(coefficients)
         )
         return "0" if not text else text[3:] if text[1] == "+" else f"-{text[3:]}"
 
     if not fit.ok:
         return [f"{name} = nan" for name in equations]
-    lines = [
-        f"{name} = {right_side(np.asarray(c))}" for name, c in zip(equations, fit.coefficients.T)
-    ]
+    sides = map(right_side, np.transpose(fit.coefficients), np.transpose(fit.standard_errors))
+    lines = [f"{name} = {side}" for name, side in zip(equations, sides)]
     for parameter, value, error in zip(basis.parameters, fit.parameters, fit.parameter_errors):
         if np.isfinite(error):
             lines.append(f"{parameter.name} = {number(float(value))} ± {error:.2g}")
     return lines
+
+
+def _is_distant(fit: Fit) -> bool:
+    """Whether the runner-up is more than one move within one equation away."""
+    chosen, other = fit.coefficients != 0, fit.runner_up.support
+    changes = np.sum(other & ~chosen), np.sum(chosen & ~other)
+    return bool(max(changes) > 1 or (chosen != other).any(axis=0).sum() > 1)
 
 
 def alternatives(
@@ -100,7 +122,7 @@ def alternatives(
             for i in np.flatnonzero(toggle < CLOSE)
         ]
         other = fit.runner_up.support[:, e]
-        if fit.runner_up.rise < CLOSE and max(sum(other & ~chosen), sum(chosen & ~other)) > 1:
+        if fit.runner_up.rise < CLOSE and (other != chosen).any() and _is_distant(fit):
             kept = tuple(name for name, held in zip(terms, other) if held)
             found.append(Alternative(equation, kept, None, None, float(fit.runner_up.rise)))
         for score, dropped, added in sorted(moves, key=lambda move: move[0])[:MOST_PER_EQUATION]:

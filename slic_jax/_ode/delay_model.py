@@ -93,7 +93,7 @@ class DelayModel(SignalModel, ODEModel):
             )
         return CubicSpline(times, values)
 
-    def simulate(
+    def simulate(  # pyright: ignore
         self,
         x0: Any,
         t: Any,

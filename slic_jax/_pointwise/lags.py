@@ -99,7 +99,7 @@ class LaggedModel(SignalModel, MapModel):
         predicted = self.predict(now, np.arange(self.lags, length), signals)
         return _explained(predicted[..., :-1, :], now[..., 1:, :])
 
-    def simulate(
+    def simulate(  # pyright: ignore
         self, x0: Any, t: Any, inputs: Mapping[str, Any] | None = None, *, history: Any = None
     ) -> Trajectory:
         """Iterate from `x0`. `t` is the number of rows, counting `x0`, or their indices.

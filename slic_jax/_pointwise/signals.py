@@ -50,6 +50,9 @@ class SignalModel(StateModel):
         fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
         return cls(**fields | changes)
 
+    def _record(self, *_: Any) -> Any:  # pyright: ignore
+        raise ValueError("States cannot be estimated under delays, lags or a mass matrix.")
+
     def _measured_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         delayed = delays_among(self.basis.scope.variables)
         return own_inputs(inputs, [name for name in self.inputs if name not in delayed])
