@@ -85,7 +85,7 @@ def delays(options: argparse.Namespace) -> None:
             rng = np.random.default_rng([options.seed, draw])
             (x, step, given, terms, delay), began = case(rng), time.process_time()
             model = slic.discover(noisy(x, 0.02, rng), step, **given)
-            miss = abs(float(model.parameters["s"]) - delay)
+            miss = np.nan_to_num(abs(float(model.parameters["s"]) - delay), nan=np.inf)
             right = chosen_terms(model) == [terms] and miss < 0.02 * delay
             covered = miss < 2 * model.parameter_errors["s"]
             results.append(

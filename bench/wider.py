@@ -14,6 +14,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import operon_peer
 import sympy
 import wider_systems as systems
 from cases import SUITES
@@ -41,6 +42,8 @@ def discovered(x: np.ndarray, system: System, options: argparse.Namespace) -> sl
     library = {"grown": None, "cubic": slic.Polynomial(3), "offered": offered(system)}
     names = list(map(str, system.symbols))
     step = system.duration / (x.shape[-2] - 1)
+    if options.library == "operon":
+        return operon_peer.discover(x, step, names, options.seconds)
     return slic.discover(x, step, names=names, library=library[options.library])
 
 
@@ -54,7 +57,12 @@ def true_terms(formula: sympy.Expr) -> list[sympy.Expr]:
 
 def offered(system: System) -> slic.Library:
     """The cubic and the true terms, with their constants given: the most that any search can do."""
-    texts = [str(term) for formula in system.formulas for term in true_terms(formula)]
+    # Noise can take a state just past where a root has a value.
+    is_root = lambda part: part.is_Pow and not part.exp.is_Integer
+    guarded = lambda term: term.replace(
+        is_root, lambda p: sympy.Abs(p.base, evaluate=False) ** p.exp
+    )
+    texts = [str(guarded(term)) for formula in system.formulas for term in true_terms(formula)]
     return slic.Polynomial(3) + slic.Terms(*(text.replace("Abs", "abs") for text in texts))
 
 
@@ -126,7 +134,7 @@ def has_true_form(model: slic.Model, system: System, states: np.ndarray) -> bool
 def forms(options: argparse.Namespace) -> None:
     right = {}
     for system in chosen([each for each in systems.odebench() if not each.is_cubic], options):
-        box = systems.widened(systems.visited_box(system), options.width)
+        box = systems.visited_box(system)
         (clean, x), began = systems.four_runs(system, box, options.seed), time.process_time()
         model = discovered(x, system, options)
         seconds = time.process_time() - began
@@ -247,12 +255,14 @@ def main() -> None:
     tasks |= {"measured": measured, "cost": cost, "time": _time_one}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=tasks)
-    parser.add_argument("--library", choices=["grown", "cubic", "offered"], default="grown")
+    parser.add_argument(
+        "--library", choices=["grown", "cubic", "offered", "operon"], default="grown"
+    )
     parser.add_argument("--levels", nargs="+", type=int, help="noise levels in percent")
     parser.add_argument("--only", nargs="+", help="the names of some systems, or of a suite")
     parser.add_argument("--seed", type=int, default=1, help="the method was tuned on seed 0")
-    parser.add_argument("--width", type=float, default=1, help="of the box of starts, for forms")
     parser.add_argument("--draws", type=int, default=3, help="of the paper's ODEs")
+    parser.add_argument("--seconds", type=int, default=5, help="that Operon has for an equation")
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     tasks[options.task](options)

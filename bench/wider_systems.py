@@ -134,9 +134,3 @@ def one_run(system: System, level: float, seed: int) -> np.ndarray:
     clean = system.run(system.starts[0], 150)
     rng = np.random.default_rng([seed, round(100 * level), *system.name.encode()])
     return clean * (1 + level * rng.standard_normal(clean.shape))
-
-
-def widened(box: np.ndarray, factor: float) -> np.ndarray:
-    """About its centre. A side that is positive stops at a tenth of its lower end."""
-    wider = box.mean(axis=0) + factor * (box - box.mean(axis=0))
-    return np.where(box[0] >= 0, np.maximum(wider, box[0] / 10), wider)

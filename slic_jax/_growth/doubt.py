@@ -9,6 +9,8 @@ from .pool import monomials
 # In standard errors. A series that fits ends in terms that are not much firmer than the first one
 # left out. Set on ODEBench, where no such stand-in for a law of several states passed 60.
 _FIRM = 100.0
+# A term x³ that bends x back, and is no firmer than this, may stand for any rate that saturates.
+_FAINT = 30.0
 # The ratio of x³ to x in the best cubic for sin(x): −1/6 near zero, and −0.11 over a whole turn.
 _SINE = (-0.175, -0.09)
 # With fewer rows than this, the filter's test for a missing term has little power.
@@ -29,8 +31,10 @@ def in_doubt(fit: Fit, prior: Prior, variables: int, driven_by_noise: bool) -> b
     dense = 4 * count(True) >= 3 * len(terms)
     many = (count(degrees == 3) > 1) | ((count(degrees > 1) > 1) & (count(True) > variables + 1))
     fading = count((degrees > 1) & (np.abs(coefficients) < _FIRM * errors)) > 0
-    linear, cubed = (
-        coefficients[:, [terms.index((i,) * n) for i in range(variables)]] for n in (1, 3)
-    )
-    sine = (_SINE[0] * linear**2 < cubed * linear) & (cubed * linear < _SINE[1] * linear**2)
-    return bool(dense.any() or (many & fading).any() or sine.any())
+    first, third = ([terms.index((i,) * power) for i in range(variables)] for power in (1, 3))
+    ratios = coefficients[:, third] / np.where(used, coefficients, np.inf)[:, first]
+    saturating = (ratios < 0) & (np.abs(coefficients) < _FAINT * errors)[:, third]
+    sine = (_SINE[0] < ratios) & (ratios < _SINE[1])
+    # Under random forcing no term is firm, and the filter has already looked for a missing one.
+    series = not driven_by_noise and ((many & fading).any() or saturating.any())
+    return bool(series or dense.any() or sine.any())

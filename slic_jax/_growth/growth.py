@@ -102,6 +102,9 @@ class Grower(NamedTuple, Generic[Kind]):
 
     def _fitted(self, offer: Offer, cubic: Kind, explained: bool) -> Kind | None:
         """The full fit on the offer. None if that gives nothing that the cubic did not."""
+        if offer.grown and not explained and not _standing(cubic):
+            # Left to choose, the full fit would spend terms of the cubic on the misfit.
+            return self._with_offer(offer, cubic, True)
         free = self._with_offer(offer, cubic, False) if offer.grown else cubic
         # The full fit starts from the weak form's terms, which on a short record can lead it
         # astray, or without noise can keep terms that only make up for the constants' error.
@@ -116,7 +119,7 @@ class Grower(NamedTuple, Generic[Kind]):
         if free is None or not (kept := offer.among(_chosen(free))).grown:
             return None
         unused = kept.constants.keys() < offer.constants.keys()
-        return self._fitted(kept, cubic, False) if unused else free
+        return self._fitted(kept, cubic, explained) if unused else free
 
     def model(self) -> Kind:
         """The cubic's model, or one with more terms if that is better."""

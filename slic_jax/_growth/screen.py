@@ -22,7 +22,7 @@ from .families import WHOLE
 from .laws import Cloud, Factor, Form, Law, Part
 from .pool import Operator, factors_for, monomials, whole_pool
 from .regression import Regression, Tariff
-from .search import Search
+from .search import MOST_PARTS, Search
 
 _MOST_ROUNDS = 4
 _CARRIED_OVER = 12
@@ -87,11 +87,16 @@ def _by_criterion(law: Law, count: float) -> float:
     return law.score + count * (math.log(1 + len(form.parts)) + freedoms * math.log(_WORTH))
 
 
-def _nearly_whole(form: Form, cloud: Cloud) -> bool:
-    """Whether some constant is no further from a whole number than a misfit could have moved it."""
-    return any(
-        letter in WHOLE
-        and abs(span.value(place) - np.round(span.value(place))) < _SLIGHT * abs(span.value(place))
+def _is_plain(form: Form, cloud: Cloud) -> bool:
+    """Whether it is sparse, with no constant that a misfit could have moved off a whole number."""
+
+    def nearly_whole(letter: str, value: float) -> bool:
+        if letter == "q":  # A phase, in quarter turns
+            return abs(value / (np.pi / 2) - round(value / (np.pi / 2))) < _SLIGHT
+        return letter in WHOLE and abs(value - round(value)) < _SLIGHT * abs(value)
+
+    return not (form.grown and len(form.parts) > MOST_PARTS) and not any(
+        nearly_whole(letter, float(span.value(place)))
         for factor, places in form.places.items()
         for letter, span, place in zip(factor.family.letters, cloud.spans(factor), places)
     )
@@ -134,7 +139,7 @@ def _finalist(search: Search) -> Finalist:
     best = regression.fit(ranked[0].form)
     if not (explained := search.explains(best)):
         rescored = lambda law: law._replace(score=_by_criterion(law, regression.count))
-        plain = (law for law in ranked if not _nearly_whole(law.form, regression.cloud))
+        plain = (law for law in ranked if _is_plain(law.form, regression.cloud))
         ranked = sorted(map(rescored, plain), key=lambda law: law.score)
         best = rescored(regression.fit(ranked[0].form))
     return Finalist(best, regression.errors(best), ranked[1:], explained)

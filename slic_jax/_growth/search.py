@@ -14,7 +14,7 @@ from .regression import Regression
 
 # How widely to look, and so how long it takes. These were set on ODEBench.
 _BEAM, _FITTED_EACH_SIZE, _EACH_KIND, _IMPROVED = 6, 16, 3, 3
-_MOST_PARTS, _MOST_FACTORS = 8, 3
+MOST_PARTS, _MOST_FACTORS = 8, 3
 # A fit is cut short once it is clearly this far behind the best, on the scale of −2 log likelihood.
 _MARGIN = 10.0
 
@@ -115,7 +115,7 @@ class Search:
         """Add terms one at a time. Polynomials keep a beam of their own, as stems for others."""
         plain, grown = [self.fit(Form(self.required, {}))], []
         best, idle = plain[0].score, 0
-        for size in range(len(self.required) + 1, _MOST_PARTS + 1):
+        for size in range(len(self.required) + 1, MOST_PARTS + 1):
             if idle == 2 or not self._could_win(size):
                 return
             offers = [offer for law in plain + grown for offer in self.additions(law.form)]
@@ -166,9 +166,7 @@ class Search:
             family = factor.family
             for i, (letter, span) in enumerate(zip(family.letters, cloud.spans(factor))):
                 value = float(span.value(places[i]))
-                # With a whole frequency, a sine and a cosine give the phase without a constant.
-                wholes = WHOLE.get(letter, ()) if "q" not in family.letters else ()
-                for whole in {np.floor(value), np.ceil(value)} & set(wholes):
+                for whole in {np.floor(value), np.ceil(value)} & set(WHOLE.get(letter, ())):
                     pinned = factor._replace(family=family.pinned(letter, whole))
                     yield form.exchanging(factor, pinned, np.delete(places, i))
             if family.letters and family.arity == 1:
@@ -231,5 +229,5 @@ class Search:
             if not fresh:
                 return
             self._improved.add(fresh[0].form.key)
-            if len(fresh[0].form.parts) <= _MOST_PARTS:
+            if len(fresh[0].form.parts) <= MOST_PARTS:
                 self._fit_all(self._neighbours(fresh[0].form), 1, best[0].score)
