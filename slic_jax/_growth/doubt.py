@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._fit.loop import MOSTLY_NOISE
 from .._select.prior import Prior
 from .._select.result import Fit
 from .pool import monomials
@@ -35,6 +36,8 @@ def in_doubt(fit: Fit, prior: Prior, variables: int, driven_by_noise: bool) -> b
     ratios = coefficients[:, third] / np.where(used, coefficients, np.inf)[:, first]
     saturating = (ratios < 0) & (np.abs(coefficients) < _FAINT * errors)[:, third]
     sine = (_SINE[0] < ratios) & (ratios < _SINE[1])
-    # Under random forcing no term is firm, and the filter has already looked for a missing one.
-    series = not driven_by_noise and ((many & fading).any() or saturating.any())
-    return bool(series or dense.any() or sine.any())
+    # In an equation that is mostly noise no term is firm, so a faint x³ alone says nothing.
+    series = (many & fading) | (
+        saturating.any(axis=1) & (np.asarray(fit.unexplained) < MOSTLY_NOISE)
+    )
+    return bool((series | dense).any() or sine.any())
