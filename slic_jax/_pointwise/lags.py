@@ -22,6 +22,7 @@ from .signals import SignalModel, with_signals
 
 Kind = TypeVar("Kind", bound=StateModel)
 
+# A law no larger than this is taken as it is. On Hénon's map those that foretell noise have nine.
 _FEW_TERMS = 5
 
 
