@@ -134,7 +134,7 @@ def has_true_form(model: slic.Model, system: System, states: np.ndarray) -> bool
 def forms(options: argparse.Namespace) -> None:
     right = {}
     for system in chosen([each for each in systems.odebench() if not each.is_cubic], options):
-        box = systems.widened(systems.visited_box(system), options.width)
+        box = systems.visited_box(system)
         (clean, x), began = systems.four_runs(system, box, options.seed), time.process_time()
         model = discovered(x, system, options)
         seconds = time.process_time() - began
@@ -261,7 +261,6 @@ def main() -> None:
     parser.add_argument("--levels", nargs="+", type=int, help="noise levels in percent")
     parser.add_argument("--only", nargs="+", help="the names of some systems, or of a suite")
     parser.add_argument("--seed", type=int, default=1, help="the method was tuned on seed 0")
-    parser.add_argument("--width", type=float, default=1, help="of the box of starts, for forms")
     parser.add_argument("--draws", type=int, default=3, help="of the paper's ODEs")
     parser.add_argument("--seconds", type=int, default=5, help="that Operon has for an equation")
     parser.add_argument("--verbose", action="store_true")

@@ -51,7 +51,7 @@ def dependence(pairs: Sequence[tuple[Array, Array]]) -> Float[Array, " equations
         excess = divide(total((first + second) ** 2), total((first - second) ** 2))
         # Taken from the products themselves, the freedom allows for noise of unequal sizes.
         freedom = divide(total(first**2 + second**2), root(8 * total((first * second) ** 2))) ** 2
-        product *= xp.where(within_noise(excess, _NEIGHBOUR_LEEWAY, freedom), 1, excess)
+        product = product * xp.where(within_noise(excess, _NEIGHBOUR_LEEWAY, freedom), 1, excess)
     return product
 
 
