@@ -9,6 +9,7 @@ import argparse
 import dataclasses
 import functools
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 
@@ -183,6 +184,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=25)
     parser.add_argument("--first", type=int, default=100)
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", "Mean of empty slice")  # A column that does not apply.
     print("| Case | Exact | Adequate | Covered | Process noise | Seconds |\n" + "|---" * 6 + "|")
     for name, equations, fit, amplitude in suites[args.suite]():
         rows = []

@@ -14,7 +14,8 @@ _OVERSHOOT, _LONGEST_STEP = 0.15, 0.25
 
 
 def _wraps(columns: list[np.ndarray], turn: float) -> bool:
-    if not (1 - _LONGEST_STEP) * turn < np.ptp(np.concatenate(columns)) < (1 + _OVERSHOOT) * turn:
+    values = np.concatenate(columns)
+    if not len(values) or not (1 - _LONGEST_STEP) * turn < np.ptp(values) < (1 + _OVERSHOOT) * turn:
         return False
     steps = np.abs(np.concatenate([np.diff(column) for column in columns])) / turn
     cuts = steps > 1 - _LONGEST_STEP
