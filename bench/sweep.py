@@ -1,10 +1,10 @@
 """How often the default is confidently wrong, on random systems recorded in many ways.
 
-python bench/sweep.py [--records 1000] [--first 2000] [--states 1 2] [--verbose]
+python bench/sweep.py [--records 1000] [--first 3000] [--states 1 2] [--verbose]
 
 A fit is confidently wrong if it is adequate, no note points at its fault, and it holds a false
 term, lacks one that a fit to the true terms puts five standard errors from zero, or is off by five
-standard errors. Seeds under 2,000 were used while the method was designed.
+standard errors. Seeds under 3,000 were used while the method was designed.
 """
 
 import argparse
@@ -170,7 +170,7 @@ def outcome(trial: Trial) -> tuple[str, slic.ODEModel]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=2000)
+    parser.add_argument("--first", type=int, default=3000)
     parser.add_argument("--states", type=int, nargs="+", default=[1, 2])
     parser.add_argument(
         "--verbose", action="store_true", help="print the fits that count against it"
