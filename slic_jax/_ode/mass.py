@@ -95,7 +95,7 @@ class ImplicitModel(SignalModel, ODEModel):
         mass = jnp.eye(len(units), dtype=forces.dtype) - coupling * units / units[:, None]
         return units * jnp.matvec(jnp.vectorize(inverse, signature="(n,n)->(n,n)")(mass), forces)
 
-    def simulate(
+    def simulate(  # pyright: ignore
         self,
         x0: Any,
         t: Any,

@@ -50,7 +50,7 @@ class SignalModel(StateModel):
         fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
         return cls(**fields | changes)
 
-    def _record(self, *_: Any) -> Any:  # pyright: ignore
+    def _estimate(self, dynamics: Any, hidden: Any, scales: Any, x: Any, *rest: Any) -> Any:
         raise ValueError("States cannot be estimated under delays, lags or a mass matrix.")
 
     def _measured_inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:

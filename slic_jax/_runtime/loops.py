@@ -85,12 +85,12 @@ def as_one_kernel(loop: Callable[[], State]) -> State:
 
     Anything else, such as a branch, a scatter or LAPACK, can abort the compiler.
 
-    On a CPU, JAX 0.10 launches each operation of a step by itself, which takes ten times as long
+    On a CPU, JAX 0.10.2 launches each operation of a step by itself, which takes ten times as long
     as the arithmetic. This mark has it compile the whole loop, as later versions do unasked.
     """
     if (
         mode() is Mode.COMPILING
-        and jax.__version_info__ < (0, 11)
+        and (0, 10, 2) <= jax.__version_info__ < (0, 11)
         and default_device().platform == "cpu"
     ):
         from jax.experimental.scheduling_groups import xla_metadata_call

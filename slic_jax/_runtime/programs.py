@@ -22,6 +22,8 @@ from .modes import Mode, in_mode, mode
 
 # Each holds a few megabytes, and memory mappings, of which a process may have only so many.
 _MOST_KEPT = 400
+# A sum that is handed to a library cannot be part of a loop that is marked as one kernel.
+_NO_LIBRARY_SUMS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
 def cores() -> int:
@@ -53,8 +55,6 @@ def _compiler_options(platform: str) -> dict[str, Any]:
         "xla_backend_optimization_level": 1,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_parallel_codegen_split_count": 2,
-        # A sum that is handed to a library cannot be part of a loop that is one kernel.
-        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     }
     # Lowering a factorisation links LAPACK, which a program read from disk takes for granted.
     jax.jit(jax.lax.linalg.lu).lower(np.eye(2, dtype=np.float32))
@@ -121,7 +121,8 @@ def _build(function: Callable, key: tuple, leaves: list) -> _Built:
     )
 
     def compiled() -> jax.stages.Compiled:
-        executable = lowered.compile(options)
+        whole = "xla_cpu_small_call" in lowered.as_text() if options else False
+        executable = lowered.compile(options | _NO_LIBRARY_SUMS if whole else options)
         if entry:
             cache.store(entry, executable, results)
         return executable
