@@ -167,6 +167,7 @@ def test_units_do_not_matter(amount, time):
     )
 
 
+@pytest.mark.slow
 def test_runs_of_any_length_order_and_timing():
     truth = table("brownian", 1.9)
     times = [np.append(0, np.geomspace(0.1, 10, 14)), np.array([0, 3, 4, 9, 20, 22, 40.0])]
@@ -177,6 +178,7 @@ def test_runs_of_any_length_order_and_timing():
     np.testing.assert_allclose(backward.coefficients, forward.coefficients, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_float32_batch_matches_single_calls_and_a_bad_member_fails_alone():
     n, t = experiment("shear")
     members = np.stack([noisy(n), np.where(ROW[:FRAMES] == 3, np.nan, n), noisy(n, seed=1)])
@@ -209,7 +211,10 @@ def test_prediction_and_export():
     assert float(formula.subs({"i": 2, "j": 9})) == pytest.approx(float(model.kernel(2, 9)))
 
 
-@pytest.mark.parametrize(("method", "name"), [("weak", "shear"), ("paper", "constant")])
+@pytest.mark.parametrize(
+    ("method", "name"),
+    [("weak", "shear"), pytest.param("paper", "constant", marks=pytest.mark.slow)],
+)
 def test_the_other_methods(method, name):
     n, t = experiment(name)
     model = slic.discover_kernel(noisy(n, 0.02), t, method=method)

@@ -187,6 +187,7 @@ def test_an_ensemble_is_repeatable_and_reports_its_majority():
     assert 0 < ensemble.members.spread.max() < 0.02
 
 
+@pytest.mark.slow
 def test_a_long_noisy_record_gains_no_terms_from_its_length():
     system = dataclasses.replace(
         systems.lorenz, step=0.01, duration=100, library=slic.Polynomial(3)

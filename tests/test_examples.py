@@ -18,7 +18,8 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
     if "```python" in page.read_text()
 ]
-SLOW = "fish_school influenza kepler motor noise_study planets predator_prey rosenzweig_macarthur"
+SLOW = """fish_school influenza kepler kinetics motor noise_study pde_kuramoto_sivashinsky planets
+predator_prey rosenzweig_macarthur"""
 EXAMPLES = [
     pytest.param(path, marks=[pytest.mark.slow] * (path.stem in SLOW.split()))
     for path in sorted(ROOT.glob("examples/*.py"))

@@ -22,6 +22,7 @@ def assert_duffing(model):
     assert -0.16 < found["x_t"] < -0.12
 
 
+@pytest.mark.slow
 def test_sloshing_is_a_duffing_oscillator_under_jit(datasets):
     x, t, _ = datasets.sloshing_decay()[0]
     model = jax.jit(lambda x: slic.discover(x, t[:300], **CUBIC))(x[:300])

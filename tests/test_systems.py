@@ -100,6 +100,7 @@ def test_fields_and_kernels_batch_through_the_same_code():
     assert kernels[0].chosen == ("constant",)
 
 
+@pytest.mark.slow
 def test_an_unknown_constant_in_a_pde():
     library = slic.Terms("u", "u_xx", "u/(a + u)", parameters={"a": (0.1, 3)})
     system = systems.PDESystem(

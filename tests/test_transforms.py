@@ -43,6 +43,7 @@ def test_the_default_methods_gradient_matches_finite_differences():
     )
 
 
+@pytest.mark.slow
 def test_float32_gives_the_same_terms_and_a_finite_derivative():
     with jax.enable_x64(False):
         x = jnp.asarray(SHORT)

@@ -28,7 +28,7 @@ _RIDGE = 3e-3
 _LINEARISATION = 0.005
 # Innovations that stay correlated by this much over a stretch of so many samples, and that the
 # variables do not account for, follow a state of their own.
-_OWN_COURSE, _STRETCH = 0.3, 6
+_OWN_COURSE, _STRETCH = 0.15, 6
 
 
 class Judgement(NamedTuple):
